@@ -13,6 +13,7 @@ import dataclasses
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, lru_cache
+from operator import is_not
 from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -136,8 +137,17 @@ def with_children(node: Any, new: _Children) -> Any:
 
 def leaves(tree: Any) -> list[Any]:
     """The leaves, depth first."""
-    below = children(tree)
-    return [tree] if below is None else [leaf for child in below.values() for leaf in leaves(child)]
+    kind: type = type(tree)
+    if kind is tuple or kind is list:
+        below = tree
+    elif (node_type := _node_type(kind)) is not None:
+        below = node_type.children(tree).values()
+    else:
+        return [tree]
+    found = []
+    for child in below:
+        found += leaves(child)
+    return found
 
 
 def leaves_with_paths(tree: Any, path: Path = ()) -> list[tuple[Path, Any]]:
@@ -149,14 +159,17 @@ def leaves_with_paths(tree: Any, path: Path = ()) -> list[tuple[Path, Any]]:
 
 def map_leaves(function: Callable[[Any], object], tree: Any, *, always_copy: bool = False) -> Any:
     """The tree with a function applied to each leaf. Unless `always_copy`, an unchanged node stays the same object."""
-    node_type = _node_type(type(tree))  # type: ignore[arg-type]
-    if node_type is None:
+    kind: type = type(tree)
+    if kind is tuple or kind is list:  # the most common nodes need no keys
+        items = [map_leaves(function, child, always_copy=always_copy) for child in tree]
+        return kind(items) if always_copy or any(map(is_not, items, tree)) else tree
+    if (node_type := _node_type(kind)) is None:
         return function(tree)
     old = node_type.children(tree)
-    new = {key: map_leaves(function, child, always_copy=always_copy) for key, child in old.items()}
-    if not always_copy and all(new[key] is child for key, child in old.items()):
+    if not old and not always_copy:
         return tree
-    return node_type.rebuild(tree, new)
+    new = {key: map_leaves(function, child, always_copy=always_copy) for key, child in old.items()}
+    return node_type.rebuild(tree, new) if always_copy or any(map(is_not, new.values(), old.values())) else tree
 
 
 def unflatten(tree: Any, new_leaves: Iterable[Any]) -> Any:

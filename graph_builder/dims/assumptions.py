@@ -7,8 +7,7 @@ Given `n >= 8` and `n % 4 == 0`, a size is rewritten with `4*q + 8` for `n`, sim
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -131,14 +130,9 @@ class Assumptions:
                 sizes = min(moves, key=faults)
         return None if faults(sizes) else completed(sizes)
 
-    @contextmanager
-    def in_force(self) -> Iterator[None]:
+    def in_force(self) -> _InForce:
         """Within the block, and in this thread only, `at_least` and `differ` use these assumptions."""
-        token = _in_force.set(self or None)
-        try:
-            yield
-        finally:
-            _in_force.reset(token)
+        return _InForce(self)
 
     def decide(self, truth: Truth) -> Truth:
         """A plain bool if the assumptions settle the condition, and else the condition in its simplest sizes."""
@@ -360,6 +354,19 @@ def _with_symbol(size: Size, quotient: Dim, symbol: Dim, span: _Range) -> Size:
                 term = term * from_terms({(atom,): 1})
         total = total + factor * term
     return total
+
+
+class _InForce:
+    __slots__ = ("_assumptions", "_token")
+
+    def __init__(self, assumptions: Assumptions) -> None:
+        self._assumptions = assumptions if assumptions.promises else None
+
+    def __enter__(self) -> None:
+        self._token = _in_force.set(self._assumptions)
+
+    def __exit__(self, *_: object) -> None:
+        _in_force.reset(self._token)
 
 
 NO_ASSUMPTIONS = Assumptions()

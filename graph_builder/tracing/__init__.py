@@ -10,6 +10,7 @@ each view operation in turn and gives the buffer a new Var. Views read the buffe
 | `concrete_arrays`, `state` | NumPy's own arrays as constants and as targets of writes; the state of a trace |
 | `handlers`, `unsupported` | the table of handlers by function name; errors for what a model cannot do |
 | `array_functions`, `layout_probe` | functions that compute a new array; the layout that NumPy would give it |
+| `fast_path` | ufuncs and operators on arrays in C order |
 | `views`, `stride_tricks`, `asarray`, `mutation` | functions that may return a view, and those that write |
 | `python_numbers`, `builtin_overrides` | Python's arithmetic; the builtins and `math` |
 | `interpreter`, `stubs`, `skip_list` | runs the user's bytecode; the functions that call it; the code that it skips |

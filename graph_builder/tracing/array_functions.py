@@ -8,7 +8,7 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
-from graph_builder.dims import differ, same
+from graph_builder.dims import differ
 from graph_builder.dsl.array_operators import COMPARISONS
 from graph_builder.dsl.var import Var, apply, apply_directly
 from graph_builder.errors import DTypeError, ShapeError
@@ -23,7 +23,6 @@ from graph_builder.tracing.handlers import handles, name_of
 from graph_builder.tracing.layout_probe import LayoutProbe
 from graph_builder.tracing.proxies import is_temporary, new_array, on_vars, proxy_for, resolve, unwrapped, wrapped
 from graph_builder.tracing.state import active
-from graph_builder.tracing.strides import dense
 from graph_builder.tracing.tracers import Number, TracedSequence
 from graph_builder.tracing.unsupported import refuse
 from graph_builder.tracing.view_ops import Content, content_like
@@ -60,7 +59,7 @@ def compute(function: Callable[..., object], args: Sequence[Any], kwargs: dict[s
         args, kwargs = args[:place], {**dict(zip(parameters[place:], args[place:], strict=False)), **kwargs}
     out = kwargs.pop("out", None)
     mask = kwargs.pop("where", True) if name == "clip" else True
-    operands = [_weight(item) for item in args] if name in _TAKE_WEIGHTS else list(args)
+    operands = [shared_weight(item) for item in args] if name in _TAKE_WEIGHTS else list(args)
     if name in _WEAK_OPERANDS:
         operands[_WEAK_OPERANDS[name]] = promote_weak(operands[_WEAK_OPERANDS[name]])
         bounds = [key for key in ("a_min", "a_max", "min", "max") if key in kwargs]
@@ -96,7 +95,8 @@ def _parameters(function: Callable[..., object]) -> list[str]:
     return [each.name for each in found if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
 
 
-def _weight(item: object) -> object:
+def shared_weight(item: object) -> object:
+    """A large plain array as its proxy, and anything else as it is."""
     if isinstance(item, np.ndarray) and item.size >= _MIN_SHARED and item.dtype.kind in "fc" and not active().origin:
         return proxy_for(item)
     return item
@@ -126,7 +126,7 @@ def _ufunc(ufunc: np.ufunc, args: list[object], kwargs: dict[str, Any]) -> objec
     args, outs = args[: ufunc.nin], kwargs.pop("out", None) if len(args) <= ufunc.nin else tuple(args[ufunc.nin :])
     outs, mask = outs if isinstance(outs, tuple) else (outs,), kwargs.pop("where", True)
     operands = args if _takes_by_value(ufunc, args) else promote_weak(args)
-    result = call(ufunc.__name__, *unwrapped(([_weight(item) for item in operands], kwargs)))
+    result = call(ufunc.__name__, *unwrapped(([shared_weight(item) for item in operands], kwargs)))
     if "raise" in np.geterr().values() and mask is True and ufunc.signature is None and not active().origin:
         check_result(ufunc, args, wrapped(result))
     if all(out is None for out in outs):
@@ -148,8 +148,7 @@ def _takes_by_value(ufunc: np.ufunc, args: list[object]) -> bool:
 
 def _is_in_c_order(item: object) -> bool:
     if isinstance(item, Array):
-        layout = item.place.layout
-        return len(layout.nonunit_axes) <= 1 or same(layout, dense(layout.shape))
+        return item.place.layout.is_in_c_order
     return not isinstance(item, np.ndarray) or item.flags.c_contiguous
 
 

@@ -152,9 +152,9 @@ def _prune(state: Trace, results: object) -> None:
         return
     state.forget_arrays()
     for generation in (1, 2):
-        if state.buffers and state.has_regions:  # the exceptions of its paths may have left dead arrays in cycles
+        if state.has_regions and state.live_buffers():  # its paths' exceptions may have left dead arrays in cycles
             gc.collect(generation)
-    contents = [*leaves(results), *(buffer.saved.state for buffer in state.buffers)]
+    contents = [*leaves(results), *(buffer.saved.state for buffer in state.live_buffers())]
     parts = [part for x in contents for part in ((x.real, x.imag) if isinstance(x, ComplexVar) else (x,))]
     kept = [*state.escaped, *(part.value for part in parts if isinstance(part, Var))]
     emitter, mark = emitter_of(state.first), state.start[0]

@@ -16,6 +16,8 @@ from graph_builder.tracing.unsupported import record
 _F = TypeVar("_F", bound=Callable[..., Any])
 OTHERS = "*"  # its handler gets the function, its arguments and its keywords
 
+REFUSALS = (UnsupportedError, OpsetError, GraphError, LimitError)  # NumPy would not raise these
+
 HANDLERS: dict[str, Callable[..., Any]] = {}  # each takes the function's own arguments
 
 
@@ -47,7 +49,7 @@ def perform(
     try:
         with assumptions_in_force():
             return own(*args, **kwargs or {}) if own else HANDLERS[OTHERS](function, args, kwargs or {})
-    except (UnsupportedError, OpsetError, GraphError, LimitError) as error:
+    except REFUSALS as error:
         record(error)
         raise
 

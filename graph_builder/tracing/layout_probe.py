@@ -3,6 +3,7 @@
 That also tells whether a result without axes is a scalar or an array, and whether it shares memory with an operand.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
@@ -100,7 +101,7 @@ def _shares_memory(outcome: object, operand: NDArray[np.generic]) -> bool:
 
 
 def _layout(shape: tuple[Size, ...], outcome: object) -> Layout | None:
-    nonunit_axes = dense(shape).nonunit_axes
+    nonunit_axes = Layout(shape, ()).nonunit_axes
     if not isinstance(outcome, np.ndarray) or outcome.ndim != len(shape):
         return dense(shape) if len(nonunit_axes) <= 1 else None
     order = layout_of(outcome).axis_order()
@@ -117,7 +118,12 @@ def _sample(layout: Layout, dtype: DType, guess: str) -> NDArray[np.generic]:
     has_gaps = Layout(tuple(sizes), tuple(strides)).transposed(order).is_contiguous() is False
     shape = [max(min(size, _SIZE), 0) for size in sizes]
     stored = [*(shape[axis] if strides[axis] else min(shape[axis], 1) for axis in order), 1 + has_gaps]
-    count = int(np.prod(stored))
+    return _filled(tuple(stored), tuple(order), tuple(shape), dtype)
+
+
+@lru_cache(maxsize=256)
+def _filled(stored: tuple[int, ...], order: tuple[int, ...], shape: tuple[int, ...], dtype: DType) -> NDArray[Any]:
+    count = math.prod(stored)
     numbers = np.sin(np.arange(count) ** 2) / 3 + 0.5 if dtype.kind in "fc" else np.full(count, dtype.kind == "b")
     array = numbers.astype(dtype).reshape(stored)[..., 0].transpose(np.argsort(order))
     return np.broadcast_to(array, shape)  # which also makes it read-only

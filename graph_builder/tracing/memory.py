@@ -82,6 +82,10 @@ class Memory(ABC):
     def read(self, step: ViewOp | None) -> Content:
         """The content, or a view of it. The state is not `Poison`."""
 
+    def whole(self) -> Content:
+        _usable(self.load())
+        return self.read(None)
+
     @abstractmethod
     def write(self, step: ViewOp | None, content: Content) -> None: ...
 
@@ -166,29 +170,34 @@ def transaction() -> Iterator[Journal]:
 
 def _home(emitter: Emitter) -> Graph | None:
     """The innermost graph that no change to a buffer can leave."""
-    graph: Graph | None = emitter.graph
-    for journal in reversed(_journals.get()):
-        graph = graph.outer if graph and journal.graph is graph else graph
+    graph: Graph | None = emitter.cursor.graph
+    for journal in _journals.get()[::-1]:
+        if journal.graph is graph and graph is not None:
+            graph = graph.outer
     return graph
 
 
 class _Handle:
-    pass
+    __slots__ = ("__weakref__",)
 
 
 class Buffer(Memory):
+    last_key: Key | None = None  # of the latest write through an index
+    _handle: ref[_Handle] | None = None
+    _dependents: WeakSet[Buffer] | None = None  # those that have a link to it
+
     def __init__(self, state: State | None, emitter: Emitter, links: Sequence[MayAlias] = ()) -> None:
-        self.birth = next(clock)
+        self.birth, self._emitter, self._home = next(clock), emitter, _home(emitter)
+        if links:
+            self._link_to(links)
+        self.saved = Saved(state, self._sources() if links else (), ())
+
+    def _link_to(self, links: Sequence[MayAlias]) -> None:
         self.links = sorted(links, key=lambda link: (not link.source.memory.links, -link.source.memory.buffer.birth))
-        self.saved = Saved(state, self._sources(), ())
-        self._handle: ref[_Handle] | None = None
-        self._dependents: WeakSet[Buffer] | None = None  # those that have a link to it
         for source in (link.source.memory for link in self.links):
             if isinstance(source, Buffer):
                 source._dependents = WeakSet() if source._dependents is None else source._dependents
                 source._dependents.add(self)
-        self.last_key: Key | None = None  # of the latest write through an index
-        self._emitter, self._home = emitter, _home(emitter)
 
     @property
     def buffer(self) -> Buffer:
@@ -205,6 +214,10 @@ class Buffer(Memory):
         if changed and self._is_at_home():
             self.install(state)
         return state
+
+    def whole(self) -> Content:
+        state, _, windows = self.saved
+        return state if type(state) is Var and not windows and not self.links else super().whole()
 
     def read(self, step: ViewOp | None) -> Content:
         content = self.load()
@@ -326,6 +339,8 @@ def _with_shape_of(old: Content, new: Content) -> Content:
 class View:
     """A whole memory, or a view operation applied to another view. It caches its content until the next store."""
 
+    __slots__ = ("_known", "birth", "layout", "memory", "parent", "step")
+
     def __init__(self, memory: Memory, layout: Layout, parent: View | None = None, step: ViewOp | None = None) -> None:
         self.memory, self.layout, self.parent, self.step = memory, layout, parent, step
         self.birth = next(clock)
@@ -345,9 +360,9 @@ class View:
         return base
 
     def read(self) -> Content:
-        state = _usable(self.memory.load())
         if self.parent is None:
-            return self.memory.read(None)
+            return self.memory.whole()
+        state = _usable(self.memory.load())
         view, content, outdated = self, None, []
         while view.parent is not None:
             if view._known and view._known[0] is state and is_readable(view._known[1]):

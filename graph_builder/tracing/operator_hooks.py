@@ -15,6 +15,7 @@ from graph_builder.tracing.attributes import special_method
 from graph_builder.tracing.builtin_overrides import percent_format
 from graph_builder.tracing.containers import equal, item_at, keyed
 from graph_builder.tracing.control_flow.dict_order import check_order, inherit_order
+from graph_builder.tracing.fast_path import operate_directly
 from graph_builder.tracing.handlers import perform
 from graph_builder.tracing.proxies import as_array, is_traced, resolve, unwrapped, wrapped
 from graph_builder.tracing.python_numbers import kind_of
@@ -40,6 +41,8 @@ def operate(name: str, operands: Sequence[object]) -> object:
     first = operands[0]
     if (type(first) in SIMPLE and type(operands[-1]) in SIMPLE) or ACTIVE.get() is None:
         return NATIVE[name](*operands)
+    if (result := operate_directly(name, operands)) is not None:
+        return result
     if name in _SUBSCRIPTS:
         return resolve(_subscript(name, resolve(first), *operands[1:]))
     if name in ("mod", "imod") and isinstance(first, str):

@@ -1,9 +1,10 @@
 """Converts Vars, sizes and plain arrays to tracers, and back."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable
-from functools import wraps
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache, wraps
 from typing import Any
+from weakref import ref
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,9 +25,12 @@ from graph_builder.tracing.tracers import ArrayLike, Number, Traced, TracedSeque
 from graph_builder.tracing.unsupported import Conflict, refuse
 from graph_builder.tracing.view_ops import Content
 from graph_builder.tree import children, map_leaves, with_children
+from graph_builder.types import DType, TensorType
 
 _CONVERTED = frozenset([np.ndarray, np.memmap, np.flatiter, Var, ComplexVar, Dim, DimInContext, Condition, Conflict])
 _KEYED = frozenset([set, frozenset, dict, defaultdict])  # `containers` gives one with a traced key a proxy
+_WITH_PROXIES = _CONVERTED | _KEYED
+_SCALARS = frozenset([int, float, bool, str, type(None)])
 _SEQUENCES = (list, tuple, deque)
 
 
@@ -40,10 +44,24 @@ def new_array(
     """An array with memory of its own. It may alias the source of `link`, or those of `links`, which are complete."""
     if link and not isinstance(link.condition, Var | None) and not is_computable(link.condition):
         link = MayAlias(link.source, None)
-    trace, buffer = active(), Buffer(content, emitter_of(real_part(content)), [*(link.closure() if link else links)])
-    trace.attach(real_part(content))
-    trace.buffers.add(buffer)
-    return kind(View(buffer, layout or dense(sizes(real_part(content)))), content.dtype)
+    var = real_part(content)
+    view = _new_view(content, var, layout or dense(sizes(var)), [*(link.closure() if link else links)])
+    return kind(view, content.dtype)
+
+
+def _new_view(content: Content, var: Var, layout: Layout, links: Sequence[MayAlias] = ()) -> View:
+    trace, buffer = active(), Buffer(content, emitter_of(var), links)
+    if trace.first is None:
+        trace.attach(var)
+    trace.buffers.append(ref(buffer))
+    return View(buffer, layout)
+
+
+@lru_cache(maxsize=1024)
+def _layout_and_dtype(type_: Any) -> tuple[Layout, DType] | None:
+    """Of a new array of this type, if there can be one."""
+    is_known = isinstance(type_, TensorType) and type_.shape is not None and not type_.has_gaps
+    return (dense(type_.shape), type_.dtype) if is_known and type_.dtype is not None else None
 
 
 def resolve(item: object) -> object:
@@ -52,10 +70,10 @@ def resolve(item: object) -> object:
         return item
     if trace.watched and id(item) in trace.watched:
         item = trace.watched[id(item)][1]()
+    if type(item) not in _WITH_PROXIES:
+        return item
     if type(item) in _KEYED:
         return trace.proxies[id(item)][1] if id(item) in trace.proxies else item
-    if type(item) not in _CONVERTED:
-        return item
     if isinstance(item, Conflict):
         item.fail()
     if isinstance(item, (Dim, Condition)):
@@ -104,6 +122,9 @@ def as_array(item: object) -> Array:
 
 def wrapped(item: object, without_axes: type[Array] = Scalar) -> object:
     """A result of one of this package's functions. A Var that is no tensor of a known rank stays a Var."""
+    if type(item) is Var and (found := _layout_and_dtype(item.value.type)):
+        layout, dtype = found
+        return (Array if layout.shape else without_axes)(_new_view(item, item, layout), dtype)
     if isinstance(item, (Var, ComplexVar)) and not isinstance(item, Array):
         active().attach(real_part(item))
         if item.shape is None or item.dtype is None:
@@ -114,23 +135,25 @@ def wrapped(item: object, without_axes: type[Array] = Scalar) -> object:
 
 def unwrapped(item: object) -> Any:
     """An argument for this package's functions. Plain arrays are copied, since the code may change them later."""
+    return item if type(item) in _SCALARS else map_leaves(_unwrapped_leaf, with_proxies(item))
 
-    def leaf(item: object) -> object:
-        if isinstance(item, Conflict):
-            return unwrapped(item.chosen())
-        if isinstance(item, (Var, ComplexVar)):
-            item = resolve(item)
-        elif isinstance(item, np.ndarray) and type(item := resolve(item)) is not Array:
-            if active().origin:
-                return item
-            return np.array(item) if type(item) in _CONVERTED else active().concrete.constant(item)
-        if isinstance(item, Flat):
-            item = item.copy()
-        elif isinstance(item, (TracedSequence, ArrayLike)):
-            item = item.as_array()
-        return item.read() if isinstance(item, Array) else item.content if isinstance(item, Number) else item
 
-    return map_leaves(leaf, with_proxies(item))
+def _unwrapped_leaf(item: object) -> object:
+    if type(item) in _SCALARS:
+        return item
+    if isinstance(item, Conflict):
+        return unwrapped(item.chosen())
+    if isinstance(item, (Var, ComplexVar)):
+        item = resolve(item)
+    elif isinstance(item, np.ndarray) and type(item := resolve(item)) is not Array:
+        if active().origin:
+            return item
+        return np.array(item) if type(item) in _CONVERTED else active().concrete.constant(item)
+    if isinstance(item, Flat):
+        item = item.copy()
+    elif isinstance(item, (TracedSequence, ArrayLike)):
+        item = item.as_array()
+    return item.read() if isinstance(item, Array) else item.content if isinstance(item, Number) else item
 
 
 def with_proxies(item: object) -> object:

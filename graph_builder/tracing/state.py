@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, TypeAlias
-from weakref import WeakSet, ref
+from weakref import ref
 
 from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.emit.emitter import Emitter
@@ -40,7 +40,7 @@ class Trace:
         self.start: tuple[Mark, Graph] | None = None  # that builder's position at the time
         self.concrete: ConcreteArrays = outer.concrete if outer else ConcreteArrays(self.any_var)
         self.proxies: dict[int, tuple[Any, Any]] = outer.proxies if outer else {}  # for Vars and arrays, by id
-        self.buffers: WeakSet[Buffer] = outer.buffers if outer else WeakSet()
+        self.buffers: list[ref[Buffer]] = outer.buffers if outer else []
         self.escaped: list[Value] = outer.escaped if outer else []  # values that code outside the trace has seen
         self.callees: dict[int, tuple[object, Any]] = {}  # by id, functions and what is called in their place
         self.widened = 0  # how often an integer of one path has become a float, to join another path's
@@ -88,6 +88,9 @@ class Trace:
         assert self.first is not None
         return self.first
 
+    def live_buffers(self) -> list[Buffer]:
+        return [buffer for each in self.buffers if (buffer := each()) is not None]
+
     def forget_arrays(self) -> None:
         """At the end, so that only the buffers that the code itself has kept stay alive."""
         for table in (self.proxies, self.plain_arrays, self.births, self.owners, self.unordered, self.mixed):
@@ -102,7 +105,7 @@ class Trace:
         try:
             with transaction() as journal, reraise_if_caught():
                 yield
-            self.buffers.update(journal.before)
+            self.buffers += map(ref, journal.before)
         except BaseException:
             if self.first is not None and self.start is not None:
                 emitter_of(self.first).rollback(self.start[0])

@@ -5,8 +5,8 @@ Sizes may be symbolic, so the answer can be a condition. A stride that is not kn
 
 import math
 from collections.abc import Iterable, Sequence
-from functools import reduce
-from itertools import combinations, count
+from functools import lru_cache, reduce
+from itertools import combinations, count, pairwise
 from operator import and_, or_
 from typing import NamedTuple
 
@@ -24,24 +24,30 @@ class Layout(NamedTuple):
     @property
     def nonunit_axes(self) -> list[int]:
         """The axes whose strides matter."""
-        return [axis for axis, size in enumerate(self.shape) if not same(size, 1)]
+        return [axis for axis, size in enumerate(self.shape) if isinstance(size, Dim) or size != 1]
 
     @property
     def is_known(self) -> bool:
+        if not _mentions_unknown(symbols_of(self.strides)):
+            return True
         return not _mentions_unknown(symbols_of(self.strides[axis] for axis in self.nonunit_axes))
+
+    @property
+    def is_in_c_order(self) -> bool:
+        """Whether what a ufunc makes of it surely is."""
+        return len(self.shape) <= 1 or len(self.nonunit_axes) <= 1 or same(self.strides, dense(self.shape).strides)
 
     def transposed(self, axes: Sequence[int]) -> "Layout":
         return Layout(tuple(self.shape[axis] for axis in axes), tuple(self.strides[axis] for axis in axes))
 
     def typical(self) -> tuple[list[int], list[int]]:
         """The shape and the strides when every symbol is large."""
-        large = dict.fromkeys(symbols_of(self.shape + self.strides), _LARGE)
-        return [int(substitute(size, large)) for size in self.shape], [int(substitute(s, large)) for s in self.strides]
+        return list(map(_typical, self.shape)), list(map(_typical, self.strides))
 
     def axis_order(self) -> list[int]:
         """The axes from the slowest to the fastest."""
-        strides = self.typical()[1]
-        return sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))
+        keys = [-abs(_typical(stride)) for stride in self.strides]
+        return sorted(range(len(keys)), key=keys.__getitem__)
 
     def is_contiguous(self, order: str = "C") -> Truth:
         shape, strides = (each[::-1] if order == "F" else each for each in self)
@@ -88,13 +94,32 @@ class Layout(NamedTuple):
         return tuple(strides) if len(runs) <= 1 or any(same(size, 0) for size in shape) else None
 
 
+class COrder(Layout):
+    """The layout of a new array in C order. Most arrays have it, and it needs no proofs."""
+
+    __slots__ = ()
+    is_known = is_in_c_order = True
+
+    def is_contiguous(self, order: str = "C") -> Truth:
+        return order == "C" or super().is_contiguous(order)
+
+
+def _typical(size: Size) -> int:
+    return _when_large(size) if isinstance(size, Dim) else size
+
+
+@lru_cache(maxsize=1024)
+def _when_large(size: Dim) -> int:
+    return int(substitute(size, dict.fromkeys(size.symbols, _LARGE)))
+
+
 def dense(shape: Sequence[Size], order: Sequence[int] | None = None) -> Layout:
     """A new array whose axes lie in this order, from the slowest. By default it is C's."""
     strides: list[Size] = [1] * len(shape)
-    stride: Size = 1
-    for axis in reversed(range(len(shape)) if order is None else order):
-        strides[axis], stride = stride, stride * shape[axis]
-    return Layout(tuple(shape), tuple(strides))
+    axes = list(range(len(shape)) if order is None else order)
+    for slower, faster in reversed(list(pairwise(axes))):
+        strides[slower] = strides[faster] * shape[faster]
+    return (COrder if axes == sorted(axes) else Layout)(tuple(shape), tuple(strides))
 
 
 def unknown(shape: Sequence[Size]) -> Layout:

@@ -50,6 +50,8 @@ class Traced(ArrayOperators[Any]):
         self, function: str | Callable[..., object], args: Sequence[object], kwargs: dict[str, object] | None = None
     ) -> Any:
         """Runs the handler of a function in this tracer's builder."""
+        if self.origin is None:
+            return perform(function, args, kwargs)
         with writing_to(self.origin):
             return perform(function, args, kwargs)
 

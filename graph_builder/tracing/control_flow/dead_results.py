@@ -12,11 +12,14 @@ from graph_builder.ir.value import Value
 def prune(emitter: Emitter, mark: Mark, kept: Sequence[Value]) -> None:
     """As `Emitter.prune`, and also within branches and loops."""
     made = emitter.made_since(mark)
-    nodes = {node for node in made if _is_trimmed(node, emitter.opset)}
+    nodes = {node for node in made if node.attrs and _is_trimmed(node, emitter.opset)}
+    if not nodes:
+        with emitter.preserving_types():
+            return emitter.prune(mark, kept)
     public = [
         x for node in made for x in node.outputs if x.is_public() and not (node.graph and node.graph.parent in nodes)
     ]
-    live = _live([*kept, *public], set(made), nodes) if nodes else set()
+    live = _live([*kept, *public], set(made), nodes)
     dead = {node: [at for at, value in enumerate(node.outputs) if value not in live][::-1] for node in nodes}
     parameters = {node: [at for at in places if at < _carried(node)] for node, places in dead.items()}
     with emitter.preserving_types():

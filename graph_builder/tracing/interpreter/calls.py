@@ -99,10 +99,13 @@ def operate_from(frame: Frame, name: str, operands: Sequence[object]) -> object:
     if name == "getitem" and type(operands[0]) in (list, tuple, dict) and type(operands[1]) in SIMPLE:
         return resolve(resolve(operands[0])[operands[1]])  # type: ignore[index]
     site = call_site(frame)
+    may_fail, is_mixed = frame.is_in_try or frame.block.handler or name in data_errors.DIVISIONS, has_mixed(operands)
+    if not may_fail and not is_mixed:
+        return site(operate, (name, operands), {})
     operation = partial(site, operate, (name, operands), {})
-    if has_mixed(operands):
+    if is_mixed:
         operation = partial(operate_by_type, name, lambda given: site(operate, (name, given), {}), operands)
-    if (frame.is_in_try or frame.block.handler or name in data_errors.DIVISIONS) and is_traced(operands):
+    if may_fail and is_traced(operands):
         return _with_errors(frame, data_errors.of_operator(name, operands), operation)
     return operation()
 

@@ -1,0 +1,88 @@
+"""The fast path for ufuncs gives the model, the kind of array and the error that the general one gives."""
+
+import operator
+import random
+
+import numpy as np
+import pytest
+
+import graph_builder as gb
+from graph_builder.dsl.array_operators import BINARY, COMPARISONS, UNARY
+from graph_builder.tracing import call_hooks, fast_path
+
+WEIGHTS = np.arange(64, dtype=np.float32).reshape(8, 8)
+ARRAYS = [
+    lambda x: x,
+    lambda x: x.astype(np.int8),
+    lambda x: x > 0,
+    lambda x: x[0],
+    lambda x: x[0, 0],
+    lambda x: x[0, 0, ...],
+    lambda x: x[:, :1],
+    lambda x: x[:, ::-1],
+    lambda x: x.T,
+    lambda x: x * 1j,
+]
+OTHERS = [2, -1, 2**40, 0.5, True, np.float64(3), np.int64(3), WEIGHTS, WEIGHTS.T, WEIGHTS[0], np.array(2.0), [1] * 8]
+OPERATORS = {op.name: op.function for op in (BINARY | COMPARISONS | UNARY).values()}
+FUNCTIONS = [
+    *((function, 1 if name in UNARY else 2) for name, function in OPERATORS.items()),
+    *((ufunc, ufunc.nin) for ufunc in sorted(fast_path.UFUNCS, key=repr)),
+]
+
+
+def outcome(function, operands):
+    seen = []
+
+    def program(x):
+        result = function(*(each(x) if callable(each) else each for each in operands))
+        seen.append(type(result))
+        if isinstance(result, np.ndarray):
+            seen.extend([result.dtype, result.strides, result.base is None])
+        return result
+
+    g = gb.GraphBuilder(21)
+    try:
+        results = gb.trace(program)(g.input("x", np.float32, (8, 8)))
+        for part in gb.tree.leaves(results):
+            g.output(part.real)
+    except (gb.GraphBuilderError, TypeError, ValueError, OverflowError) as error:
+        return type(error), str(error)
+    return seen, str(g)
+
+
+@pytest.mark.parametrize(("function", "count"), FUNCTIONS, ids=lambda each: getattr(each, "__name__", each))
+def test_it_agrees_with_the_general_path(function, count, monkeypatch):
+    rng = random.Random(function.__name__)
+    cases = [[ARRAYS[0], 2][:count]]
+    for _ in range(12 if function in OPERATORS.values() else 2):
+        cases.append(rng.sample([rng.choice(ARRAYS), rng.choice(ARRAYS + OTHERS)][:count], count))
+    fast = [outcome(function, operands) for operands in cases]
+    for module in (fast_path, call_hooks):
+        monkeypatch.setattr(module, "call_directly", lambda *_: None)
+    assert fast == [outcome(function, operands) for operands in cases]
+
+
+def _under_errstate(x):
+    with np.errstate(invalid="raise"):
+        return np.sqrt(x)
+
+
+@pytest.mark.parametrize(
+    ("program", "is_fast"),
+    [
+        (lambda x: np.tanh(x @ WEIGHTS + 1), True),
+        (lambda x: np.sin(x) > 0, True),
+        (lambda x: x.T + 1, False),
+        (lambda x: x / len(x), False),
+        (lambda x: np.add(x, 1, dtype=np.float64), False),
+        (lambda x: operator.iadd(x, 1), False),
+        (_under_errstate, False),
+    ],
+)
+def test_where_it_fires(program, is_fast, monkeypatch):
+    general, compute = [], call_hooks.compute
+    monkeypatch.setattr(call_hooks, "compute", lambda *args: general.append(args[0]) or compute(*args))
+    gb.trace(program)(gb.GraphBuilder(21).input("x", np.float32, ("n", 8)))
+    assert is_fast == (not general)
+    assert program is not _under_errstate or np.sqrt in general

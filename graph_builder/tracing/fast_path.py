@@ -1,0 +1,67 @@
+"""The fast path for a ufunc without keywords, on real arrays in C order and plain numbers.
+
+Its result is a new array in C order, so it needs no handler, no weak promotion and no probe of its layout. A test
+checks it against the general path.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from graph_builder.dsl.array_operators import BINARY, COMPARISONS, UNARY
+from graph_builder.dsl.var import Var, apply, apply_directly
+from graph_builder.tracing.array_functions import shared_weight
+from graph_builder.tracing.arrays import Array, Scalar
+from graph_builder.tracing.handlers import REFUSALS, assumptions_in_force
+from graph_builder.tracing.proxies import resolve, unwrapped, wrapped
+from graph_builder.tracing.state import ACTIVE
+from graph_builder.tracing.unsupported import record
+
+_ARRAYS = frozenset([Array, Scalar])
+_NUMBERS = frozenset([int, float, np.float32, np.float64, np.int64])
+_OPERATORS = {name: getattr(np, op.ufunc).__name__ for name, op in (BINARY | UNARY | COMPARISONS).items()}
+del _OPERATORS["divmod"]
+
+UFUNCS = frozenset(each for each in vars(np).values() if isinstance(each, np.ufunc) and each.nout == 1)
+
+
+def operate_directly(name: str, operands: Sequence[Any]) -> Any:
+    """The result of one of Python's operators, or None if it needs the general path."""
+    if name not in _OPERATORS or (name in COMPARISONS and type(operands[0]) not in _ARRAYS):  # Python would mirror it
+        return None
+    if name == "pow" and type(operands[0]) in _ARRAYS and operands[0].dtype == bool:
+        return None
+    return call_directly(_OPERATORS[name], operands)
+
+
+def call_directly(name: str, operands: Sequence[Any]) -> Any:
+    """The result of a ufunc, or None if it needs the general path."""
+    if (trace := ACTIVE.get()) is None or trace.origin:
+        return None
+    like, contents, has_plain_array = None, [], False
+    for item in operands:
+        kind = type(item)
+        if kind in _ARRAYS:
+            if item.origin or not item.place.layout.is_in_c_order:
+                return None
+            if type(item := item.place.read()) is not Var:
+                return None
+            like = item if like is None else like
+        elif kind is np.ndarray and item.flags.c_contiguous and item.dtype.kind in "biuf" and resolve(item) is item:
+            has_plain_array = True
+        elif kind not in _NUMBERS:
+            return None
+        contents.append(item)
+    if like is None or "raise" in np.geterr().values():
+        return None
+    try:
+        if has_plain_array:
+            contents = [unwrapped(shared_weight(each)) if type(each) is np.ndarray else each for each in contents]
+        if (result := apply_directly(like, name, contents)) is None:
+            with assumptions_in_force():
+                result = apply(like, name, contents)
+    except REFUSALS as error:
+        record(error)
+        raise
+    return wrapped(result)
