@@ -49,6 +49,7 @@ ORIGINALS: WeakKeyDictionary[Any, Callable[..., Any]] = WeakKeyDictionary()  # o
 
 _HIGHER_ORDER = frozenset([map, filter, functools.reduce, itertools.starmap, itertools.accumulate, sorted, min, max])
 _LASTING = (FunctionType, BuiltinFunctionType, type, np.ufunc, type(np.sum))  # the targets of these are cached
+_CONTAINERS = frozenset([list, tuple, SymbolicShape, str, set, frozenset, dict, defaultdict])
 _LOGGING = frozenset("debug info warning error exception critical log".split())
 _BY_METHOD = {len: "__len__", abs: "__abs__", float: "__float__", int: "__int__", iter: "__iter__", next: "__next__"}
 _OPERATOR_NAMES = {
@@ -63,16 +64,23 @@ def callee(function: Any) -> Any:
     """What to call in place of a function. Anything else stays as it is."""
     if (trace := ACTIVE.get()) is None or not callable(function):
         return function
-    if type(function) is MethodType and type(function.__func__) is FunctionType and is_followed(function.__func__):
+    if (known := trace.callees.get(id(function))) is not None:
+        return known[1]
+    kind = type(function)
+    if kind is MethodType and is_followed(function.__func__):
         return MethodType(callee(function.__func__), function.__self__)
-    if type(function) is FunctionType and is_stub(function.__code__):
+    if kind is MethodType and type(function.__self__) is Array:
         return function
-    if (known := trace.callees.get(id(function))) is None:
-        intercept = INTERCEPTOR.get()
-        known = function, (intercept and intercept(function)) or target_for(function)
-        is_lasting = type(function) in _LASTING and isinstance(getattr(function, "__self__", sys), ModuleType)
-        trace.callees |= {id(function): known} if is_lasting else {}
-    return known[1]
+    if kind is FunctionType and is_stub(function.__code__):
+        return function
+    if kind is BuiltinFunctionType and type(function.__self__) in _CONTAINERS:
+        return _container_method(function)
+    intercept = INTERCEPTOR.get()
+    target = (intercept and intercept(function)) or target_for(function)
+    is_unbound = isinstance(getattr(function, "__self__", sys), ModuleType) or function is object.__new__
+    if kind in _LASTING and is_unbound:
+        trace.callees[id(function)] = function, target
+    return target
 
 
 def target_for(function: Any) -> Any:
@@ -88,14 +96,10 @@ def _traced(function: Any) -> Any:
         return found
     if isinstance(function, FunctionType):
         return _python_function(function)
-    if type(owner := getattr(function, "__self__", None)) in (set, frozenset, dict, defaultdict):
-        return partial(containers.call_method, owner, function.__name__)
-    if type(owner) in (list, tuple, SymbolicShape) and function.__name__ in ("index", "count"):
-        return partial(_search, function)
-    if type(owner) is list and function.__name__ == "extend":
-        return partial(_extend, owner)
-    if isinstance(owner, str) and function.__name__ in ("format", "format_map", "join"):
-        return partial(call_formatter, function)
+    owner = getattr(function, "__self__", None)
+    is_of_container = type(owner) in _CONTAINERS or isinstance(owner, str)
+    if is_of_container and (found := _container_method(function)) is not function:
+        return found
     if isinstance(function, MethodType):
         inner = function.__func__ if isinstance(function.__self__, Traced) else callee(function.__func__)
         return function if inner is function.__func__ else MethodType(inner, function.__self__)
@@ -119,6 +123,17 @@ def _traced(function: Any) -> Any:
     if own_method(function, "__call__"):  # which may have a replacement
         return MethodType(callee(type(function).__call__), function)
     return guarded(function)
+
+
+def _container_method(function: Any) -> Any:
+    owner, name = function.__self__, function.__name__
+    if type(owner) in (set, frozenset, dict, defaultdict):
+        return partial(containers.call_method, owner, name)
+    if isinstance(owner, str):
+        return partial(call_formatter, function) if name in ("format", "format_map", "join") else function
+    if name in ("index", "count"):
+        return partial(_search, function)
+    return partial(_extend, owner) if type(owner) is list and name == "extend" else function
 
 
 def _call_cached(function: Any, /, *args: object, **kwargs: object) -> object:

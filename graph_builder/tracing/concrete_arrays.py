@@ -147,6 +147,9 @@ class _ConcreteMemory(Memory):
     def load(self) -> State:
         return self.buffer.load() if self._arrays.is_replaced(self._array) else self._arrays.constant(self._array)
 
+    def whole(self) -> Content:
+        return super().whole() if self._arrays.is_replaced(self._array) else self._arrays.constant(self._array)
+
     def read(self, step: ViewOp | None) -> Content:
         if self._arrays.is_replaced(self._array):
             return self._view.read() if step is None else self._view.read_at(step)

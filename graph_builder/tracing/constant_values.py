@@ -10,7 +10,6 @@ from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import reads
 from graph_builder.ir.value import Value
 from graph_builder.numpy.common.promotion import as_var
-from graph_builder.run.fetch import compute
 from graph_builder.transforms.dependence import find_random_node
 
 
@@ -19,8 +18,11 @@ def constant_values(var: Var) -> NDArray[np.generic] | None:
     model, value = emitter_of(var).model, var.value
     if not _depends_on_constants_alone(model, value):
         return None
-    known = var.constant
-    return compute(model, {}, [value])[0] if known is None and value.graph is model.graph else known
+    if (known := var.constant) is not None or value.graph is not model.graph:
+        return known
+    from graph_builder.run.fetch import compute
+
+    return compute(model, {}, [value])[0]
 
 
 def _depends_on_constants_alone(model: Model, value: Value) -> bool:

@@ -8,13 +8,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from graph_builder.dsl.array_operators import BINARY, COMPARISONS, UNARY
 from graph_builder.dsl.var import Var, apply, apply_directly
 from graph_builder.tracing.array_functions import shared_weight
 from graph_builder.tracing.arrays import Array, Scalar
 from graph_builder.tracing.handlers import REFUSALS, assumptions_in_force
-from graph_builder.tracing.proxies import resolve, unwrapped, wrapped
+from graph_builder.tracing.proxies import resolve, wrapped
 from graph_builder.tracing.state import ACTIVE
 from graph_builder.tracing.unsupported import record
 
@@ -57,7 +58,7 @@ def call_directly(name: str, operands: Sequence[Any]) -> Any:
         return None
     try:
         if has_plain_array:
-            contents = [unwrapped(shared_weight(each)) if type(each) is np.ndarray else each for each in contents]
+            contents = [_constant(each) if type(each) is np.ndarray else each for each in contents]
         if (result := apply_directly(like, name, contents)) is None:
             with assumptions_in_force():
                 result = apply(like, name, contents)
@@ -65,3 +66,8 @@ def call_directly(name: str, operands: Sequence[Any]) -> Any:
         record(error)
         raise
     return wrapped(result)
+
+
+def _constant(array: NDArray[Any]) -> object:
+    weight = shared_weight(array)
+    return weight.read() if isinstance(weight, Array) else np.array(array)

@@ -30,6 +30,7 @@ from graph_builder.tree import map_leaves
 MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 _GRIDS = {id(np.r_): "r_", id(np.c_): "c_", id(np.mgrid): "mgrid", id(np.ogrid): "ogrid"}
 SIMPLE = frozenset([int, float, bool, str])
+_CONCRETE = frozenset([int, float, bool, np.ndarray, np.float32, np.float64, np.int64, np.bool_])
 _SUBSCRIPTS = ("getitem", "setitem", "delitem")
 NATIVE = {name.strip("_"): function for name, function in vars(operator).items() if name.startswith("__")}
 
@@ -39,9 +40,12 @@ _Attempt = tuple[object, str, Sequence[object]]  # an operand, its method, and t
 def operate(name: str, operands: Sequence[object]) -> object:
     """Does the work of an operator, which has a name such as "iadd" or "getitem"."""
     first = operands[0]
-    if (type(first) in SIMPLE and type(operands[-1]) in SIMPLE) or ACTIVE.get() is None:
+    if (type(first) in SIMPLE and type(operands[-1]) in SIMPLE) or (trace := ACTIVE.get()) is None:
         return NATIVE[name](*operands)
-    if (result := operate_directly(name, operands)) is not None:
+    if _CONCRETE.issuperset(map(type, operands)):
+        if not (trace.regions or trace.watched or trace.concrete.any_replaced):
+            return resolve(NATIVE[name](*operands))
+    elif (result := operate_directly(name, operands)) is not None:
         return result
     if name in _SUBSCRIPTS:
         return resolve(_subscript(name, resolve(first), *operands[1:]))

@@ -166,6 +166,8 @@ def with_proxies(item: object) -> object:
 
 def is_traced(item: object) -> bool:
     """Whether there is anything in it that NumPy itself cannot work with."""
+    if type(item) in _SCALARS:
+        return False
     if isinstance(item, _SEQUENCES):
         return any(map(is_traced, item))
     if isinstance(item, slice):

@@ -7,6 +7,7 @@ draw from any other becomes a random operator, and leaves the generator as it is
 import inspect
 import os
 import random
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -24,9 +25,6 @@ from graph_builder.tracing.python_numbers import python_number
 from graph_builder.tracing.state import active
 from graph_builder.tracing.unsupported import refuse
 
-_SOURCES = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, np.random.SeedSequence, random.Random)
-_GLOBAL = np.random.random.__self__  # type: ignore[attr-defined]
-_OF_THE_GLOBAL = {id(getattr(np.random, name)): name for name in ("seed", "ranf", "sample")}
 _SEEDING = frozenset(["seed", "set_state", "setstate"])
 _NO_DRAWS = frozenset(["get_state", "getstate", "spawn", "jumped", "advance"])
 _MOST_TRIALS = 100
@@ -35,18 +33,34 @@ _ADVICE = "Seed the generator inside the function to store the numbers, or pass 
 _numpy: Any = np  # its stubs know nothing of traced arrays
 
 
+def _sources() -> tuple[type, ...]:
+    """The classes of generators. NumPy loads its own on their first use, and a trace should not be that."""
+    if "numpy.random" not in sys.modules:
+        return (random.Random,)
+    return np.random.Generator, np.random.RandomState, np.random.BitGenerator, np.random.SeedSequence, random.Random
+
+
+def _global_generator() -> object:
+    return _numpy.random.random.__self__
+
+
 def is_source(item: object) -> bool:
-    return isinstance(item, _SOURCES)
+    return isinstance(item, _sources())
 
 
 def random_function(function: Any) -> Callable[..., object] | None:
     """The traced version of what makes a generator, or draws from one."""
     if is_source(owner := getattr(function, "__self__", None)) and not function.__name__.startswith("_"):
         return partial(_call_method, owner, function.__name__)
-    if name := _OF_THE_GLOBAL.get(id(function)):
-        return partial(_call_method, _GLOBAL, name if name == "seed" else "random_sample")
-    if function is np.random.default_rng or (isinstance(function, type) and issubclass(function, _SOURCES)):
+    if isinstance(function, type) and issubclass(function, _sources()):
         return partial(_make, function)
+    if "numpy.random" in sys.modules:
+        if function is np.random.default_rng:
+            return partial(_make, function)
+        if function is np.random.seed:
+            return partial(_call_method, _global_generator(), "seed")
+        if function is np.random.ranf or function is np.random.sample:
+            return partial(_call_method, _global_generator(), "random_sample")
     if function is os.urandom or getattr(function, "__module__", None) == "secrets":
         return lambda *_, **__: refuse(f"a model cannot draw from the system's source of randomness. {_ADVICE}")
     return None
@@ -92,7 +106,7 @@ def _call_method(source: object, name: str, /, *args: object, **kwargs: object) 
         return _stored_draw(source, name, args, kwargs)
     elif name not in _NO_DRAWS:
         return _fresh_draw(source, name, args, kwargs)
-    return getattr(np.random if (source, name) == (_GLOBAL, "seed") else source, name)(*args, **kwargs)
+    return getattr(np.random if name == "seed" and source is _global_generator() else source, name)(*args, **kwargs)
 
 
 def _stored_draw(source: object, name: str, args: tuple[object, ...], kwargs: dict[str, object]) -> object:

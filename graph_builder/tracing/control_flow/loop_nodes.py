@@ -27,8 +27,6 @@ from graph_builder.tracing.control_flow.branch_nodes import Outside, discard, ho
 from graph_builder.tracing.control_flow.phis import placeholder
 from graph_builder.tracing.control_flow.sites import plain
 from graph_builder.tracing.state import active
-from graph_builder.transforms.batching.batch_values import BatchValues
-from graph_builder.transforms.batching.vectorizer import batch_graph
 from graph_builder.transforms.dependence import find_random_node
 from graph_builder.transforms.transform_builder import TransformBuilder
 from graph_builder.types import TensorType, Type
@@ -227,6 +225,9 @@ def _vectorized(like: Var, loop: LoopBody) -> list[Var] | None:
 
 
 def _batched(like: Var, loop: LoopBody, values: Sequence[Value]) -> list[Value]:
+    from graph_builder.transforms.batching.batch_values import BatchValues
+    from graph_builder.transforms.batching.vectorizer import batch_graph
+
     emitter = emitter_of(like)
     mark, builder = emitter.mark(), TransformBuilder(emitter)
     steps = op.Range(as_var(like, 0, np.int64), as_var(like, loop.count, np.int64), 1)

@@ -65,6 +65,9 @@ def call(frame: Frame, function: object, target: Any, args: list[Any], kwargs: d
     if args and type(args[0]) not in SIMPLE:
         prepare_iterables(function, args)
     site = call_site(frame)
+    may_fail = frame.is_in_try or frame.block.handler or id(function) in data_errors.CHECKED_CALLS
+    if not may_fail and trace is not None and not (trace.mixed or trace.regions or trace.concrete.any_replaced):
+        return resolve(site(target, args, kwargs))
     operation = partial(site, target, args, kwargs)
     if trace is not None and trace.mixed and is_given_mixed(function, args):
         operation = partial(call_by_type, function, lambda given: site(target, given, kwargs), args, kwargs)

@@ -1,8 +1,10 @@
 """The loop that runs instructions."""
 
+import math
 import sys
 from contextlib import suppress
 from dataclasses import replace
+from inspect import isbuiltin
 from typing import Any
 
 from graph_builder.tracing.control_flow import created, depth, truth
@@ -51,6 +53,8 @@ from graph_builder.tracing.tracers import Traced
 
 EVERYWHERE = ~0b11  # all blocks but the two in which a frame ends
 _PLAIN = frozenset([int, float, bool, str, tuple, type(None)])  # these never have a proxy
+# By id, builtins that need no hook on Python's own numbers and strings.
+_PURE = frozenset(map(id, [abs, bool, float, int, len, max, min, round, *filter(isbuiltin, vars(math).values())]))
 _NO_VALUES = (Optional, type(UNBOUND))
 
 
@@ -106,7 +110,11 @@ def execute(path: Path, region: int = EVERYWHERE, only_one: bool = False) -> lis
                         registers[this.output] = this.operand(this.fetch(registers))
                     elif kind is CALL:
                         function, *args = this.fetch(registers)
-                        if type(function) is Exit:
+                        if id(function) in _PURE and not this.operand and SIMPLE.issuperset(map(type, args)):
+                            if registers[HANDLED] is None:
+                                registers[this.output] = function(*args)
+                                continue
+                        elif type(function) is Exit:
                             if depth() > max(function.depth, frame.depth):
                                 return _paused(frame, this)
                             function = function.take()

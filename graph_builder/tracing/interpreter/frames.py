@@ -99,10 +99,10 @@ _EVALUATE = _without_columns(compile("'call'.__call__()", "", "eval", dont_inher
 
 def call_site(frame: Frame) -> FunctionType:
     """A function that makes a call from the frame's line, with its globals. Warnings and logs name their caller."""
-    instruction = frame.instruction
-    if instruction.site is None:
-        instruction.site = relocated(_CALL, frame.program.code, instruction.line)
-    return FunctionType(instruction.site, frame.registers[SCOPE].__globals__)
+    sites, line = frame.program.sites, frame.instruction.line
+    if line not in sites:
+        sites[line] = relocated(_CALL, frame.program.code, line)
+    return FunctionType(sites[line], frame.registers[SCOPE].__globals__)
 
 
 def call_in_scope(frame: Frame, function: Callable[..., Any], /, *args: object, **kwargs: object) -> Any:

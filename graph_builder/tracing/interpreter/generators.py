@@ -96,6 +96,8 @@ def prepare_iterables(function: object, args: list[Any]) -> None:
     if id(function) in _LAZY:
         args[:] = (lazily(each) if is_over_symbolic(each) else each for each in args)
         return
+    if id(function) not in _READING_ALL and type(first) is not GeneratorType:
+        return
     # The other functions have overrides that take a whole array.
     is_by_item = type(first) in (Range, Cursor) or (id(function) in (id(list), id(tuple)) and isinstance(first, Array))
     if is_by_item and id(function) in _READING_ALL and cursors.is_symbolic(first):

@@ -43,7 +43,7 @@ def moved(*values: object) -> tuple[object, ...]:
 
 
 class Instruction:
-    __slots__ = ("fetch", "inputs", "kind", "line", "operand", "output", "outputs", "site", "source")
+    __slots__ = ("fetch", "inputs", "kind", "line", "operand", "output", "outputs", "source")
 
     def __init__(self, kind: str, operand: Any, inputs: Sequence[int], outputs: Sequence[int], line: int) -> None:
         self.kind, self.operand, self.inputs, self.outputs, self.line = kind, operand, inputs, outputs, line
@@ -51,7 +51,6 @@ class Instruction:
         self.fetch: Callable[[list[Any]], Sequence[Any]] = (
             itemgetter(*inputs) if len(inputs) > 1 else itemgetter(slice(self.source, self.source + len(inputs)))
         )
-        self.site: CodeType | None = None  # for `frames.call_site`
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -70,6 +69,7 @@ class Program:
     size: int  # the number of registers
     blocks: list[Block]
     analysis: object = None  # for `cfg.graph_of`
+    sites: dict[int, CodeType] = field(default_factory=dict)  # by line, for `frames.call_site`
 
     @property
     def entry(self) -> Block:

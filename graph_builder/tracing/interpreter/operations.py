@@ -11,7 +11,7 @@ from graph_builder.tracing.call_hooks import callee
 from graph_builder.tracing.control_flow import depth, truth
 from graph_builder.tracing.control_flow.dict_order import inherit_order
 from graph_builder.tracing.interpreter.ir import FREE, UNBOUND
-from graph_builder.tracing.operator_hooks import operate
+from graph_builder.tracing.operator_hooks import SIMPLE, operate
 from graph_builder.tracing.proxies import is_traced, resolve
 from graph_builder.tracing.regions import before_write
 from graph_builder.tracing.skip_list import is_ordinary, own_method
@@ -63,11 +63,11 @@ def load_cell(name: str, cell: CellType) -> object:
 
 
 def _contents(name: str, cell: CellType) -> object:
-    if cell == _EMPTY and name.startswith(FREE):
+    if cell != _EMPTY:
+        return cell.cell_contents
+    if name.startswith(FREE):
         raise NameError(f"cannot access {name.removeprefix(FREE)!r}, which has no value yet in the enclosing function")
-    if cell == _EMPTY:
-        raise unbound_error(name)
-    return cell.cell_contents
+    raise unbound_error(name)
 
 
 def store_cell(name: str, cell: CellType, value: object) -> None:
@@ -169,6 +169,8 @@ def merge_keywords(container: dict[object, object], other: Mapping[object, objec
 
 
 def formatted(value: object, spec: str = "", conversion: Callable[[object], str] | None = None) -> object:
+    if type(value) in SIMPLE and type(spec) is str and conversion is None:
+        return format(value, spec)
     return callee(format)(callee(conversion)(value) if conversion else value, spec)
 
 
