@@ -73,6 +73,7 @@ def _under_errstate(x):
     [
         (lambda x: np.tanh(x @ WEIGHTS + 1), True),
         (lambda x: np.sin(x) > 0, True),
+        (lambda x: x[::-1, 2:] * x[:, :1], True),
         (lambda x: x.T + 1, False),
         (lambda x: x / len(x), False),
         (lambda x: np.add(x, 1, dtype=np.float64), False),
@@ -86,3 +87,25 @@ def test_where_it_fires(program, is_fast, monkeypatch):
     gb.trace(program)(gb.GraphBuilder(21).input("x", np.float32, ("n", 8)))
     assert is_fast == (not general)
     assert program is not _under_errstate or np.sqrt in general
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_a_result_has_numpys_layout(seed):
+    rng = random.Random(seed)
+
+    def recipe():
+        axes = rng.choice([(0, 1, 2), rng.sample(range(3), 3)])
+        keys = [slice(0, 2), slice(None, None, 2), slice(None, None, -2), slice(1, 2)]
+        key, is_broadcast = tuple(rng.choice(keys) for _ in axes), rng.random() < 0.3
+        return lambda x: np.broadcast_to(x.transpose(axes)[key], (2, 2, 2)) if is_broadcast else x.transpose(axes)[key]
+
+    left, right, seen = recipe(), recipe(), []
+
+    def program(x):
+        for result in (left(x) + right(x), np.exp(left(x))):
+            seen.append([stride for size, stride in zip(result.shape, result.strides, strict=True) if size > 1])
+        return x
+
+    program(np.zeros((4, 4, 4), np.float32))
+    gb.trace(program)(gb.GraphBuilder(21).input("x", np.float32, (4, 4, 4)))
+    assert seen[:2] == seen[2:]

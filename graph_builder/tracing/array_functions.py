@@ -64,8 +64,9 @@ def compute(function: Callable[..., object], args: Sequence[Any], kwargs: dict[s
         operands[_WEAK_OPERANDS[name]] = promote_weak(operands[_WEAK_OPERANDS[name]])
         bounds = [key for key in ("a_min", "a_max", "min", "max") if key in kwargs]
         kwargs.update(zip(bounds, promote_weak([*args[:1], *map(kwargs.get, bounds)])[1:], strict=False))
-    given = map_leaves(_as_body, unwrapped((operands, kwargs)))
-    result = call(name, *given)
+    given = unwrapped((operands, kwargs))
+    has_callback = any(map(is_callback, leaves(given)))
+    result = call(name, *(map_leaves(_as_body, given) if has_callback else given))
     if out is not None:
         return _written(
             out[0] if isinstance(out, tuple) else out, result, mask, "same_kind" if name == "clip" else "unsafe"
@@ -73,7 +74,7 @@ def compute(function: Callable[..., object], args: Sequence[Any], kwargs: dict[s
     if name in _FROM_SIZES and not any(isinstance(item, str) and item == "F" for item in (*args, *kwargs.values())):
         return wrapped(result, Array)
     # A callback must not run again, and a fit to three points would warn.
-    is_skipped = name == "polyfit" or any(map(is_callback, leaves((args, kwargs))))
+    is_skipped = name == "polyfit" or has_callback
     return LayoutProbe((lambda *_, **__: None) if is_skipped else function, args, kwargs).arrays(result)
 
 

@@ -1,4 +1,4 @@
-"""The fast path for a ufunc without keywords, on real arrays in C order and plain numbers.
+"""The fast path for a ufunc without keywords, on real arrays whose axes are in C order, and on plain numbers.
 
 Its result is a new array in C order, so it needs no handler, no weak promotion and no probe of its layout. A test
 checks it against the general path.

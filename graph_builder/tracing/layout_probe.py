@@ -46,6 +46,8 @@ class LayoutProbe:
             return None
 
     def _shrunk(self, item: object) -> object:
+        if type(item) in (int, float, bool, str):
+            return item
         item = resolve(item.copy() if isinstance(item, Flat) else item)
         if isinstance(item, Range):
             return [0] * _SIZE
@@ -73,31 +75,38 @@ class LayoutProbe:
             ]
             parts = [self._like(part, [each and each[at] for each in lists]) for at, part in enumerate(result)]
             return getattr(type(result), "_make", type(result))(parts)
-        if not isinstance(result, (Var, ComplexVar)) or result.shape is None or result.dtype is None:
+        if not isinstance(result, (Var, ComplexVar)) or (shape := result.shape) is None or result.dtype is None:
             return wrapped(result)
         first = outcomes[0]
         dtype = getattr(first, "dtype", None)
         if self._has_numbers and result.dtype.kind == "f" and dtype in (np.float16, np.float32):
             result = result.astype(dtype)  # a Python float is weakly typed, and its Var was not
-        if type(first) in (bool, int, float) and result.shape == () and result.dtype == type(first):
+        if type(first) in (bool, int, float) and not shape and result.dtype == type(first):
             return Number(result)
-        if not isinstance(first, np.ndarray) and result.shape == ():
+        if not isinstance(first, np.ndarray) and not shape:
             return wrapped(result)
         for small, operand in self._operands:
-            # Where another argument is traced, it may be that only its sample leaves the operand as it is.
-            is_sure = (len(self._operands) == 1 and not self._has_numbers) or (
-                small is first and result is operand.read()
-            )
-            if small is first and is_sure and same(operand.place.layout.shape, result.shape):
-                return operand
+            if small is first and same(operand.place.layout.shape, shape):  # noqa: SIM102
+                # Where another argument is traced, it may be that only its sample leaves the operand as it is.
+                if (len(self._operands) == 1 and not self._has_numbers) or result is operand.read():
+                    return operand
         shared = [operand for small, operand in self._operands if _shares_memory(first, small)]
-        layouts = {_layout(result.shape, outcome) for outcome in outcomes}
-        layout = (layouts.pop() if len(layouts) == 1 and not shared else None) or unknown(result.shape)
+        if not shared and all(_is_in_c_order(outcome, len(shape)) for outcome in outcomes):
+            return wrapped(result, Array)
+        layouts = {_layout(shape, outcome) for outcome in outcomes}
+        layout = (layouts.pop() if len(layouts) == 1 and not shared else None) or unknown(shape)
         return new_array(result, layout, MayAlias(shared[0].place, None) if shared else None)
 
 
 def _shares_memory(outcome: object, operand: NDArray[np.generic]) -> bool:
     return isinstance(outcome, np.ndarray) and np.may_share_memory(outcome, operand)
+
+
+def _is_in_c_order(outcome: object, rank: int) -> bool:
+    """And large enough to show that."""
+    if not isinstance(outcome, np.ndarray) or outcome.ndim != rank:
+        return False
+    return outcome.flags.c_contiguous and min(outcome.shape, default=2) > 1
 
 
 def _layout(shape: tuple[Size, ...], outcome: object) -> Layout | None:

@@ -11,6 +11,7 @@ from graph_builder.dims.dim_in_context import SymbolicShape
 from graph_builder.dsl.array_operators import BINARY
 from graph_builder.tracing import polyfills
 from graph_builder.tracing.array_functions import call
+from graph_builder.tracing.arrays import Array
 from graph_builder.tracing.attributes import special_method
 from graph_builder.tracing.builtin_overrides import percent_format
 from graph_builder.tracing.containers import equal, item_at, keyed
@@ -116,6 +117,8 @@ def _dispatch(name: str, operands: Sequence[object], attempts: list[_Attempt]) -
 
 
 def _subscript(name: str, owner: Any, *rest: object) -> object:
+    if type(owner) is Array and name == "getitem":
+        return call_watched(operator.getitem, owner, *rest)
     if isinstance(owner, (np.ndarray, np.flatiter)) and is_traced(rest):
         array = as_array(owner.base).flat if isinstance(owner, np.flatiter) else as_array(owner)
         return getattr(array, f"__{name}__")(*rest)

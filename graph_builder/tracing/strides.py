@@ -34,8 +34,11 @@ class Layout(NamedTuple):
 
     @property
     def is_in_c_order(self) -> bool:
-        """Whether what a ufunc makes of it surely is."""
-        return len(self.shape) <= 1 or len(self.nonunit_axes) <= 1 or same(self.strides, dense(self.shape).strides)
+        """Whether its axes lie in C's order, with or without gaps. What a ufunc makes of such arrays is `COrder`."""
+        if len(axes := self.nonunit_axes) <= 1:
+            return True
+        steps = [abs(step) for axis in axes if (step := _typical(self.strides[axis]))]
+        return steps == sorted(steps, reverse=True) and self.is_known
 
     def transposed(self, axes: Sequence[int]) -> "Layout":
         return Layout(tuple(self.shape[axis] for axis in axes), tuple(self.strides[axis] for axis in axes))

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import accumulate, pairwise
-from types import EllipsisType
+from types import EllipsisType, NoneType
 from typing import Any, SupportsIndex
 
 import numpy as np
@@ -29,6 +29,8 @@ from graph_builder.tracing.tracers import Number
 from graph_builder.tracing.unsupported import refuse
 from graph_builder.tracing.view_ops import Content, Index, Reshape, Transpose, ViewOp
 
+_LITERALS = frozenset([int, NoneType, EllipsisType])
+
 
 def view(a: Array, step: ViewOp, strides: Iterable[Size] | None = None, is_writeable: bool = True) -> Array:
     content = step.forward(a.read())
@@ -46,10 +48,18 @@ def as_given(given: object, result: Array) -> Array:
 
 def basic_key(key: object) -> tuple[object, ...] | None:
     """The key, unwrapped, if it has no array in it."""
-    items = [resolve(item) for item in (key if isinstance(key, tuple) else (key,))]
+    key = key if isinstance(key, tuple) else (key,)
+    if all(map(_is_literal, key)):
+        return tuple(key)
+    items = [resolve(item) for item in key]
     if not all(item is None or item is ... or isinstance(item, slice) or _is_integer(item) for item in items):
         return None
     return tuple(_slice(item) if isinstance(item, slice) else _bound(item) for item in items)
+
+
+def _is_literal(item: object) -> bool:
+    parts = (item.start, item.stop, item.step) if type(item) is slice else (item,)
+    return _LITERALS.issuperset(map(type, parts))
 
 
 def _slice(item: slice) -> slice:
@@ -83,9 +93,9 @@ def getitem(a: object, key: object) -> Array:
         return picked
     step = Index(basic)
     content = a.place.read_at(step)
-    if content.shape == () and not any(item is ... for item in basic):
+    if not (shape := content.shape) and not any(item is ... for item in basic):
         return new_array(content, kind=Scalar)
-    return a.viewed(a.place.then(step, Layout(content.shape, step.strides(a.place.layout)), content))
+    return a.viewed(a.place.then(step, Layout(shape, step.strides(a.place.layout)), content))
 
 
 def _for_sample(item: object) -> object:
