@@ -1,5 +1,6 @@
 """The fast path for ufuncs gives the model, the kind of array and the error that the general one gives."""
 
+import copy
 import operator
 import random
 
@@ -25,6 +26,7 @@ ARRAYS = [
 ]
 OTHERS = [2, -1, 2**40, 0.5, True, np.float64(3), np.int64(3), WEIGHTS, WEIGHTS.T, WEIGHTS[0], np.array(2.0), [1] * 8]
 OPERATORS = {op.name: op.function for op in (BINARY | COMPARISONS | UNARY).values()}
+OPERATORS |= {f"i{name}": getattr(operator, f"i{name}") for name in BINARY if name != "divmod"}
 FUNCTIONS = [
     *((function, 1 if name in UNARY else 2) for name, function in OPERATORS.items()),
     *((ufunc, ufunc.nin) for ufunc in sorted(fast_path.UFUNCS, key=repr)),
@@ -35,11 +37,11 @@ def outcome(function, operands):
     seen = []
 
     def program(x):
-        result = function(*(each(x) if callable(each) else each for each in operands))
+        result = function(*(each(x) if callable(each) else copy.deepcopy(each) for each in operands))
         seen.append(type(result))
         if isinstance(result, np.ndarray):
             seen.extend([result.dtype, result.strides, result.base is None])
-        return result
+        return result, x
 
     g = gb.GraphBuilder(21)
     try:
@@ -77,7 +79,7 @@ def _under_errstate(x):
         (lambda x: x.T + 1, False),
         (lambda x: x / len(x), False),
         (lambda x: np.add(x, 1, dtype=np.float64), False),
-        (lambda x: operator.iadd(x, 1), False),
+        (lambda x: operator.iadd(x, 1), True),
         (_under_errstate, False),
     ],
 )

@@ -8,7 +8,7 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
-from graph_builder.dims import differ
+from graph_builder.dims import differ, same
 from graph_builder.dsl.array_operators import COMPARISONS
 from graph_builder.dsl.var import Var, apply, apply_directly
 from graph_builder.errors import DTypeError, ShapeError
@@ -68,7 +68,7 @@ def compute(function: Callable[..., object], args: Sequence[Any], kwargs: dict[s
     has_callback = any(map(is_callback, leaves(given)))
     result = call(name, *(map_leaves(_as_body, given) if has_callback else given))
     if out is not None:
-        return _written(
+        return written(
             out[0] if isinstance(out, tuple) else out, result, mask, "same_kind" if name == "clip" else "unsafe"
         )
     if name in _FROM_SIZES and not any(isinstance(item, str) and item == "F" for item in (*args, *kwargs.values())):
@@ -135,7 +135,7 @@ def _ufunc(ufunc: np.ufunc, args: list[object], kwargs: dict[str, Any]) -> objec
             return wrapped(result)
         return LayoutProbe(ufunc, args, kwargs).arrays(result)
     results = [
-        wrapped(each) if out is None else _written(out, each, mask, kwargs.get("casting", "same_kind"))
+        wrapped(each) if out is None else written(out, each, mask, kwargs.get("casting", "same_kind"))
         for each, out in zip(result if ufunc.nout > 1 else [result], [*outs, None], strict=False)
     ]
     return tuple(results) if ufunc.nout > 1 else results[0]
@@ -168,8 +168,12 @@ def destination(item: object) -> Array:
     return target
 
 
-def _written(out: object, result: Content, mask: object, casting: Casting) -> Array:
+def written(out: object, result: Content, mask: object, casting: Casting) -> Array:
+    """Writes a result to `out`, and gives that."""
     target = destination(out)
+    if mask is True and result.dtype == target.dtype and same(result.shape, target.read().shape):
+        target.write(result)
+        return target
     if result.ndim > target.ndim or any(
         differ(size, 1) and differ(size, wanted)
         for size, wanted in zip(result.shape[::-1], target.place.layout.shape[::-1], strict=False)

@@ -24,6 +24,7 @@ from graph_builder.tracing.view_ops import Content, Index, Part, Rearrange, Resh
 from graph_builder.types import Array
 
 _MAX_STORED_IN_FULL = 8  # a larger array of equal elements is stored as one of them
+_PREFIX = 64
 
 
 def owner_of(array: Array) -> Array:
@@ -47,7 +48,8 @@ def _elements(array: Array) -> tuple[Any, ...]:
 
 
 def _same_bits(a: Array, b: Array) -> bool:
-    return a.tobytes() == b.tobytes()
+    """Most arrays that differ do so at their start."""
+    return a.flat[:_PREFIX].tobytes() == b.flat[:_PREFIX].tobytes() and a.tobytes() == b.tobytes()
 
 
 class ConcreteArrays:

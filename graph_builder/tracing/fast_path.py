@@ -1,7 +1,6 @@
 """The fast path for a ufunc without keywords, on real arrays whose axes are in C order, and on plain numbers.
 
-Its result is a new array in C order, so it needs no handler, no weak promotion and no probe of its layout. A test
-checks it against the general path.
+It needs no handler, no weak promotion and no probe of the result's layout. A test holds it equal to the general path.
 """
 
 from collections.abc import Sequence
@@ -12,10 +11,11 @@ from numpy.typing import NDArray
 
 from graph_builder.dsl.array_operators import BINARY, COMPARISONS, UNARY
 from graph_builder.dsl.var import Var, apply, apply_directly
-from graph_builder.tracing.array_functions import shared_weight
+from graph_builder.tracing.array_functions import shared_weight, written
 from graph_builder.tracing.arrays import Array, Scalar
 from graph_builder.tracing.handlers import REFUSALS, assumptions_in_force
 from graph_builder.tracing.proxies import resolve, wrapped
+from graph_builder.tracing.regions import before_write
 from graph_builder.tracing.state import ACTIVE
 from graph_builder.tracing.unsupported import record
 
@@ -23,20 +23,28 @@ _ARRAYS = frozenset([Array, Scalar])
 _NUMBERS = frozenset([int, float, np.float32, np.float64, np.int64])
 _OPERATORS = {name: getattr(np, op.ufunc).__name__ for name, op in (BINARY | UNARY | COMPARISONS).items()}
 del _OPERATORS["divmod"]
+_IN_PLACE = {f"i{name}": name for name in BINARY if name in _OPERATORS}
 
 UFUNCS = frozenset(each for each in vars(np).values() if isinstance(each, np.ufunc) and each.nout == 1)
 
 
 def operate_directly(name: str, operands: Sequence[Any]) -> Any:
     """The result of one of Python's operators, or None if it needs the general path."""
-    if name not in _OPERATORS or (name in COMPARISONS and type(operands[0]) not in _ARRAYS):  # Python would mirror it
+    first = operands[0]
+    if name in _IN_PLACE:
+        name = _IN_PLACE[name]
+        if type(first) is Array:
+            return call_directly(_OPERATORS[name], operands, first)
+        if type(first) is np.ndarray:
+            return None
+    if name not in _OPERATORS or (name in COMPARISONS and type(first) not in _ARRAYS):  # Python would mirror it
         return None
-    if name == "pow" and type(operands[0]) in _ARRAYS and operands[0].dtype == bool:
+    if name == "pow" and type(first) in _ARRAYS and first.dtype == bool:  # NumPy's shortcut for squares
         return None
     return call_directly(_OPERATORS[name], operands)
 
 
-def call_directly(name: str, operands: Sequence[Any]) -> Any:
+def call_directly(name: str, operands: Sequence[Any], out: Array | None = None) -> Any:
     """The result of a ufunc, or None if it needs the general path."""
     if (trace := ACTIVE.get()) is None or trace.origin:
         return None
@@ -62,6 +70,10 @@ def call_directly(name: str, operands: Sequence[Any]) -> Any:
         if (result := apply_directly(like, name, contents)) is None:
             with assumptions_in_force():
                 result = apply(like, name, contents)
+        if out is not None:
+            before_write(out)
+            with assumptions_in_force():
+                return written(out, result, True, "same_kind")
     except REFUSALS as error:
         record(error)
         raise
