@@ -53,7 +53,7 @@ def operate(name: str, operands: Sequence[object]) -> object:
     if name in ("mod", "imod") and isinstance(first, str):
         return percent_format(first, operands[1])
     operands = tuple(map(resolve, operands))
-    stem = name[1:] if name[1:] in BINARY else name
+    stem = name[1:] if name[0] == "i" and name[1:] in BINARY else name
     if len(operands) == 2 and any(isinstance(each, (np.ndarray, np.generic)) for each in operands):
         operands = tuple(perform(np.asarray, [x]) if type(x) in (list, tuple) and is_traced(x) else x for x in operands)
         first = operands[0]
