@@ -1,15 +1,15 @@
 """The fast path for ufuncs gives the model, the kind of array and the error that the general one gives."""
 
 import copy
-import operator
 import random
 
 import numpy as np
 import pytest
+from oracle import run
 
 import graph_builder as gb
-from graph_builder.dsl.array_operators import BINARY, COMPARISONS, UNARY
 from graph_builder.tracing import call_hooks, fast_path
+from graph_builder.tracing.interpreter import calls
 
 WEIGHTS = np.arange(64, dtype=np.float32).reshape(8, 8)
 ARRAYS = [
@@ -25,12 +25,13 @@ ARRAYS = [
     lambda x: x * 1j,
 ]
 OTHERS = [2, -1, 2**40, 0.5, True, np.float64(3), np.int64(3), WEIGHTS, WEIGHTS.T, WEIGHTS[0], np.array(2.0), [1] * 8]
-OPERATORS = {op.name: op.function for op in (BINARY | COMPARISONS | UNARY).values()}
-OPERATORS |= {f"i{name}": getattr(operator, f"i{name}") for name in BINARY if name != "divmod"}
-FUNCTIONS = [
-    *((function, 1 if name in UNARY else 2) for name, function in OPERATORS.items()),
-    *((ufunc, ufunc.nin) for ufunc in sorted(fast_path.UFUNCS, key=repr)),
+BINARY = "+ - * / // % ** @ & | ^ << >>".split()
+STATEMENTS = [
+    *(f"a = a {symbol} b" for symbol in (*BINARY, "==", "!=", "<", "<=", ">", ">=")),
+    *(f"a {symbol}= b" for symbol in BINARY),
+    *(f"a = {symbol}a" for symbol in "+-~"),
 ]
+CALLS = sorted(f"a = np.{ufunc.__name__}({', '.join('ab'[: ufunc.nin])})" for ufunc in fast_path.UFUNCS)
 
 
 def outcome(function, operands):
@@ -53,16 +54,34 @@ def outcome(function, operands):
     return seen, str(g)
 
 
-@pytest.mark.parametrize(("function", "count"), FUNCTIONS, ids=lambda each: getattr(each, "__name__", each))
-def test_it_agrees_with_the_general_path(function, count, monkeypatch):
-    rng = random.Random(function.__name__)
-    cases = [[ARRAYS[0], 2][:count]]
-    for _ in range(12 if function in OPERATORS.values() else 2):
-        cases.append(rng.sample([rng.choice(ARRAYS), rng.choice(ARRAYS + OTHERS)][:count], count))
+@pytest.mark.parametrize("statement", STATEMENTS + CALLS)
+def test_it_agrees_with_the_general_path(statement, monkeypatch):
+    rng, scope = random.Random(statement), {"np": np}
+    exec(f"def function(a, b):\n    {statement}\n    return a", scope)
+    function, cases = scope["function"], [[ARRAYS[0], 2]]
+    for _ in range(14 if statement in STATEMENTS else 3):
+        pair = [rng.choice(ARRAYS), rng.choice(ARRAYS + OTHERS)]
+        cases.append(rng.sample(pair, 2) if statement.endswith(("b", "b)")) else pair)
     fast = [outcome(function, operands) for operands in cases]
-    for module in (fast_path, call_hooks):
+    for module in (fast_path, calls):
         monkeypatch.setattr(module, "call_directly", lambda *_: None)
     assert fast == [outcome(function, operands) for operands in cases]
+
+
+@pytest.mark.parametrize("symbol", [symbol for symbol in BINARY if symbol != "@"])
+@pytest.mark.parametrize("left", ["plain", "plain.T", "plain[0, 1]"])
+def test_a_plain_left_operand_gives_numpys_result_and_stays_as_it_is(left, symbol):
+    function = eval(f"lambda plain, x: ({left} {symbol} x, plain + 0 * x)")
+    plain, x = np.array([[3, 5], [6, 7]]), np.array([[1, 3], [2, 5]])
+    g = gb.GraphBuilder(21)
+    for result in gb.trace(function)(plain, g.input("x", x.dtype, x.shape)):
+        g.output(result)
+    np.testing.assert_allclose(run(g, x=x), function(plain, x))
+
+
+def _in_place(x):
+    x += 1
+    return x
 
 
 def _under_errstate(x):
@@ -79,7 +98,7 @@ def _under_errstate(x):
         (lambda x: x.T + 1, False),
         (lambda x: x / len(x), False),
         (lambda x: np.add(x, 1, dtype=np.float64), False),
-        (lambda x: operator.iadd(x, 1), True),
+        (_in_place, True),
         (_under_errstate, False),
     ],
 )

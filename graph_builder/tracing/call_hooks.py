@@ -27,10 +27,9 @@ from graph_builder.tracing.control_flow.choices import narrowest_float
 from graph_builder.tracing.control_flow.combinators import COMBINATORS
 from graph_builder.tracing.control_flow.lists import LIST_BUILTINS, ListProxy, call_builtin, extend
 from graph_builder.tracing.cursors import CURSORS, is_symbolic
-from graph_builder.tracing.fast_path import UFUNCS, call_directly
 from graph_builder.tracing.foreign_calls import call_replacement, guarded, refuse_compiled, replaced_name
 from graph_builder.tracing.gufuncs import call_vectorized
-from graph_builder.tracing.handlers import HANDLERS, OTHERS, handles, name_of
+from graph_builder.tracing.handlers import OTHERS, handles, name_of
 from graph_builder.tracing.interception import INTERCEPTOR
 from graph_builder.tracing.mutation import ufunc_at
 from graph_builder.tracing.numba_calls import numba_function
@@ -236,8 +235,6 @@ def _of_numpy(function: Any) -> Callable[..., object] | None:
         return partial(numpy_calls.call_method, owner, function.__name__)
     if isinstance(function, MethodDescriptorType) and function.__objclass__ is np.ndarray:
         return lambda owner, *args, **kwargs: numpy_calls.call_method(owner, function.__name__, *args, **kwargs)
-    if type(function) is np.ufunc and function in UFUNCS and function.__name__ not in HANDLERS:
-        return partial(_call_ufunc, function)
     if function is np.poly1d:
         return numpy_calls.polynomial
     if isinstance(function, np.vectorize):
@@ -248,11 +245,6 @@ def _of_numpy(function: Any) -> Callable[..., object] | None:
     if is_numpys and not hasattr(function, "__name__"):  # an object that can be called
         return MethodType(callee(type(function).__call__), function)
     return partial(_call_numpy, function) if is_numpys else None
-
-
-def _call_ufunc(ufunc: np.ufunc, /, *args: object, **kwargs: object) -> object:
-    result = None if kwargs or len(args) != ufunc.nin else call_directly(ufunc.__name__, args)
-    return numpy_calls.call_function(ufunc, *args, **kwargs) if result is None else result
 
 
 def _call_numpy(function: Callable[..., object], /, *args: object, **kwargs: object) -> object:

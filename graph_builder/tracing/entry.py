@@ -35,6 +35,7 @@ from graph_builder.tree import Path as TreePath
 
 _FOLDERS = Path(np.__file__).parent, Path(__file__).parents[1]
 _LIBRARIES = (*(f"{folder}{os.sep}" for folder in _FOLDERS), contextlib.__file__, functools.__file__)
+_NUMBERS = (int, float, complex)
 
 Body.interpreter = functions
 
@@ -110,7 +111,8 @@ def _run(state: Trace, fn: Callable[..., object], args: tuple[object, ...], kwar
         is_constant = isinstance(item, (np.ndarray, np.generic, int, float, complex, Dim, Condition))
         return as_operand(state.first, item) if is_constant else item
 
-    given = {_number_in_field(*pair) for pair in leaves_with_paths((args, kwargs))} - {None}
+    has_numbers = any(isinstance(leaf, _NUMBERS) for leaf in leaves((args, kwargs)))
+    given = {_number_in_field(*pair) for pair in leaves_with_paths((args, kwargs))} - {None} if has_numbers else ()
     args, kwargs = map_leaves(argument, (args, kwargs))
     returned = with_proxies(resolve(callee(fn)(*args, **kwargs)))
     is_unchanged = iter([_number_in_field(*pair) in given for pair in leaves_with_paths(returned)])
@@ -143,7 +145,7 @@ def _attributes_of_tuples(node: object) -> Iterator[dict[str, object]]:
 def _number_in_field(path: TreePath, leaf: object) -> tuple[TreePath, str] | None:
     """The field of a dataclass that holds a Python number, and that number. One that is passed on stays a number."""
     fields = [index for index, key in enumerate(path) if isinstance(key, Attribute)]
-    return (path[fields[-1] :], repr(leaf)) if fields and isinstance(leaf, (int, float, complex)) else None
+    return (path[fields[-1] :], repr(leaf)) if fields and isinstance(leaf, _NUMBERS) else None
 
 
 def _prune(state: Trace, results: object) -> None:

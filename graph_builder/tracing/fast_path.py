@@ -13,7 +13,7 @@ from graph_builder.dsl.array_operators import BINARY, COMPARISONS, UNARY
 from graph_builder.dsl.var import Var, apply, apply_directly
 from graph_builder.tracing.array_functions import shared_weight, written
 from graph_builder.tracing.arrays import Array, Scalar
-from graph_builder.tracing.handlers import REFUSALS, assumptions_in_force
+from graph_builder.tracing.handlers import HANDLERS, REFUSALS, assumptions_in_force
 from graph_builder.tracing.proxies import resolve, wrapped
 from graph_builder.tracing.regions import before_write
 from graph_builder.tracing.state import ACTIVE
@@ -26,6 +26,10 @@ del _OPERATORS["divmod"]
 _IN_PLACE = {f"i{name}": name for name in BINARY if name in _OPERATORS}
 
 UFUNCS = frozenset(each for each in vars(np).values() if isinstance(each, np.ufunc) and each.nout == 1)
+
+
+def is_direct(ufunc: np.ufunc, args: Sequence[object]) -> bool:
+    return ufunc in UFUNCS and len(args) == ufunc.nin and ufunc.__name__ not in HANDLERS
 
 
 def operate_directly(name: str, operands: Sequence[Any]) -> Any:

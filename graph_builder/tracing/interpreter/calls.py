@@ -16,6 +16,7 @@ from graph_builder.tracing.control_flow import before_write, check, depth
 from graph_builder.tracing.control_flow.dict_order import check_call
 from graph_builder.tracing.cursors import Cursor
 from graph_builder.tracing.data_errors import DataError
+from graph_builder.tracing.fast_path import call_directly, is_direct
 from graph_builder.tracing.interpreter.exceptions import instance
 from graph_builder.tracing.interpreter.frames import Frame, call_in_scope, call_site
 from graph_builder.tracing.interpreter.generators import (
@@ -89,6 +90,15 @@ def call(frame: Frame, function: object, target: Any, args: list[Any], kwargs: d
         trial = cache(lambda: resolve(operation()))
         return _with_errors(frame, data_errors.of_call(function, args, kwargs, trial), lambda: resolve(operation()))
     return resolve(operation())
+
+
+def ufunc_from(frame: Frame, ufunc: np.ufunc, args: list[Any]) -> object:
+    """The result of a call without keywords, or None if it needs the hooks."""
+    if not is_direct(ufunc, args) or frame.registers[HANDLED] is not None:
+        return None
+    if (frame.is_in_try or frame.block.handler) and _are_errors(RuntimeWarning):
+        return None
+    return call_site(frame)(call_directly, (ufunc.__name__, args), {})
 
 
 def call_while_handling(frame: Frame, function: object, target: Any, args: list[Any], kwargs: dict[str, Any]) -> object:

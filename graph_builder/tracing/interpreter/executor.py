@@ -7,6 +7,8 @@ from dataclasses import replace
 from inspect import isbuiltin
 from typing import Any
 
+from numpy import ufunc
+
 from graph_builder.tracing.control_flow import created, depth, truth
 from graph_builder.tracing.cursors import Cursor
 from graph_builder.tracing.interpreter.calls import (
@@ -17,6 +19,7 @@ from graph_builder.tracing.interpreter.calls import (
     reraise,
     target_of,
     throw,
+    ufunc_from,
     while_handling,
 )
 from graph_builder.tracing.interpreter.case_splits import choice_for, unpacked
@@ -113,6 +116,10 @@ def execute(path: Path, region: int = EVERYWHERE, only_one: bool = False) -> lis
                         if id(function) in _PURE and not this.operand and SIMPLE.issuperset(map(type, args)):
                             if registers[HANDLED] is None:
                                 registers[this.output] = function(*args)
+                                continue
+                        elif type(function) is ufunc and not this.operand:
+                            if (value := ufunc_from(frame, function, args)) is not None:
+                                registers[this.output] = value
                                 continue
                         elif type(function) is Exit:
                             if depth() > max(function.depth, frame.depth):
