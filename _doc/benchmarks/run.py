@@ -20,6 +20,7 @@ SECTIONS = {
     "torch_conversion": "Converting from PyTorch",
     "generation": "Generating text",
     "tracing": "Traced NumPy code",
+    "tracing_overhead": "The time of a trace",
     "last_token": "Logits for the last token",
     "linear_algebra": "Linear algebra and FFT",
     "scipy_calls": "SciPy in a trace",

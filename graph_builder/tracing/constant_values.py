@@ -18,7 +18,8 @@ def constant_values(var: Var) -> NDArray[np.generic] | None:
     model, value = emitter_of(var).model, var.value
     if not _depends_on_constants_alone(model, value):
         return None
-    if (known := var.constant) is not None or value.graph is not model.graph:
+    known: NDArray[np.generic] | None = var.constant
+    if known is not None or value.graph is not model.graph:
         return known
     from graph_builder.run.fetch import compute
 
