@@ -1,6 +1,6 @@
 """NumPy code that is written with no thought of ONNX. The tests trace it, and the benchmark times it."""
 
-from routines import basics, geometry, learning, preparation, signals, simulation, statistics, text, vision
+from routines import basics, geometry, kernels, learning, preparation, signals, simulation, statistics, text, vision
 from routines.registry import ROUTINES, Routine
 
 __all__ = [
@@ -8,6 +8,7 @@ __all__ = [
     "Routine",
     "basics",
     "geometry",
+    "kernels",
     "learning",
     "preparation",
     "signals",
