@@ -31,6 +31,9 @@ BINARY = {
     "closing": lambda x: ndimage.binary_closing(x > 0, iterations=2),
     "fill_holes": lambda x: ndimage.binary_fill_holes(x > -0.3),
     "propagation": lambda x: ndimage.binary_propagation(x > 1.5, mask=x > 0),
+    "propagation_from_outside_the_mask": lambda x: ndimage.binary_propagation(x < -1.5, mask=x > -0.3, border_value=1),
+    "propagation_over_corners": lambda x: ndimage.binary_propagation(x > 1.5, np.ones((3, 3)), x > 0.3),
+    "fill_holes_in_a_volume": lambda x: ndimage.binary_fill_holes(np.stack([x > -1, x > 0, x > -1.2])),
 }
 CALLS = LINEAR | RANKED | BINARY
 

@@ -3,7 +3,7 @@ import pytest
 from scipy import signal
 from traced_like_scipy import Traced, noise
 
-SIGNALS = [noise(n, seed=n) for n in (0, 1, 3, 64, 500)] + [noise(700).cumsum(), np.ones(9)]
+SIGNALS = [noise(n, seed=n) for n in (0, 1, 3, 15, 16, 33, 64, 500)] + [noise(700).cumsum(), np.ones(9)]
 WITH_TIES = [noise(200).round(), np.where(noise(90, seed=1) > 1.5, np.nan, noise(90))]
 
 

@@ -11,10 +11,11 @@ from graph_builder import dims
 from graph_builder.dsl.control import while_loop
 from graph_builder.dsl.nested import vars_in
 from graph_builder.dsl.numpy_dispatch import replaces
-from graph_builder.dsl.var import Var
+from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.errors import UnsupportedError
+from graph_builder.numpy.common.lookup_tables import lookup
 from graph_builder.numpy.common.promotion import as_var
-from graph_builder.numpy.common.static_types import Number, Operand, xp
+from graph_builder.numpy.common.static_types import Number, Operand, op, xp
 from graph_builder.scipy.ndimage.operands import Output, fixed, image
 from graph_builder.scipy.ndimage.rank_filters import extreme_of_windows
 from graph_builder.scipy.ndimage.windows import Mode, extended, margins
@@ -69,6 +70,38 @@ def _repeat(step: Callable[[Var], Var], first: Operand, iterations: Number, *oth
     return result
 
 
+def _runs(mask: Var, axis: int) -> Var:
+    """For each pixel, the number of its run of the mask along an axis. Outside the mask it is 0."""
+    lines = xp.moveaxis(mask, axis, -1)
+    before = xp.pad(lines, [*[(0, 0)] * (mask.ndim - 1), (1, 0)])[..., :-1].with_shape(lines.shape)
+    numbers = (lines & ~before).ravel().cumsum().reshape(lines.shape) * lines
+    return xp.moveaxis(numbers, -1, axis).ravel()
+
+
+def _flood(seeds: Var, allowed: Operand) -> Var:
+    """Adds what the seeds reach within the mask, through faces. A step fills whole runs, so only turns take steps."""
+    mask = as_var(seeds, allowed)
+    runs = [_runs(mask, axis) for axis in range(mask.ndim)]
+    unreached = xp.zeros_like(mask, np.uint8, shape=[mask.size + 1])
+
+    def step(reached: Var) -> Var:
+        for numbers in runs:
+            reached = lookup(op.ScatterElements(unreached, numbers, reached, reduction="max"), numbers)
+        return reached
+
+    return seeds | _repeat(step, (seeds & mask).ravel().astype(np.uint8), 0).astype(bool).reshape(seeds.shape)
+
+
+def _is_flood(x: Operand, mask: Operand, iterations: Number, structure: Any, origin: Any) -> bool:
+    """Whether a dilation goes on until nothing changes, with the default structure. The scatter needs opset 18."""
+    traced, ndim = vars_in([x, mask]), np.ndim(x)
+    if not traced or emitter_of(traced[0]).opset < 18 or vars_in([iterations, structure, origin]):
+        return False
+    if not dims.at_least(0, iterations) or not ndim or np.shape(structure) != (3,) * ndim or np.any(origin):
+        return False
+    return np.array_equal(np.asarray(structure, bool), abs(np.indices((3,) * ndim) - 1).sum(0) <= 1)
+
+
 @replaces(f"{_MORPHOLOGY}:_binary_erosion", traced=True)
 def repeated_erosion(
     input: Any,
@@ -86,14 +119,15 @@ def repeated_erosion(
     if _is_one(iterations):
         return NotImplemented
     erode = sys.modules[_MORPHOLOGY]._binary_erosion
-    result = _repeat(
-        lambda x: erode(x, structure, 1, mask, None, border_value, origin, invert, brute_force, axes),
-        np.asarray(input) != 0,
-        operator.index(iterations),
-        mask,
-        output,
-        border_value,
-    )
+    first, iterations = np.asarray(input) != 0, operator.index(iterations)
+
+    def step(x: Any) -> Any:
+        return erode(x, structure, 1, mask, None, border_value, origin, invert, brute_force, axes)
+
+    if invert and mask is not None and _is_flood(first, mask, iterations, structure, origin):
+        result = _flood(step(first), np.asarray(mask) != 0)
+    else:
+        result = _repeat(step, first, iterations, mask, output, border_value)
     if not isinstance(output, np.ndarray):
         return result
     output[...] = result

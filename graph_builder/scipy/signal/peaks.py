@@ -1,5 +1,7 @@
 """The compiled parts of `find_peaks`, `peak_prominences` and `peak_widths`. Each treats all peaks at once."""
 
+from itertools import accumulate
+
 import numpy as np
 
 from graph_builder.dsl.control import scan
@@ -13,6 +15,7 @@ from graph_builder.scipy.operands import require
 
 _MODULE = "scipy.signal._peak_finding_utils"
 _EXACT_IN_FLOAT32 = 2**23
+_BLOCK_BITS = 4
 
 
 @replaces(f"{_MODULE}:_local_maxima_1d")
@@ -38,36 +41,63 @@ def _far_enough(like: Var, peaks: Operand, priority: Operand, distance: Operand)
     return is_kept
 
 
+def _lower(x: Var, first: Var, second: Var, may_change: Var | bool = True) -> Var:
+    """Of two indices, that of the lower sample. Where is slow on a mask that cannot be predicted."""
+    return first + (second - first) * ((lookup(x, second) < lookup(x, first)) & may_change)
+
+
+def _stretches(x: Var) -> tuple[Var, Var, Var]:
+    """The highest sample and the index of the lowest, of stretches whose lengths are powers of two, and a walk's steps.
+
+    Stretches shorter than a block start at multiples of their length, and the others at each block. A walk tries the
+    short ones up to the start of a block, the long ones from the longest down, and the short ones again. A step is
+    where its stretches are in the tables, their spacing, their length, and a modulus and a remainder for their start.
+    """
+    levels = [(x, apply(x, "arange", (x.size,)))]
+    for _ in range(_BLOCK_BITS):
+        count = levels[-1][0].size // 2
+        high, low = (each[: 2 * count].with_shape((2 * count,)).reshape(count, 2).T for each in levels[-1])
+        levels.append((xp.maximum(high[0], high[1]), _lower(x, low[0], low[1])))
+    *short, blocks = levels
+    count, block = blocks[0].size, 1 << _BLOCK_BITS
+    at = apply(x, "arange", (count,))
+
+    def double(tables: tuple[Var, Var], length: Var) -> tuple[tuple[Var, Var], tuple[Var, Var]]:
+        (highest, lowest), next_ = tables, (at + length).clip(0, count - 1)
+        return (xp.maximum(highest, lookup(highest, next_)), _lower(x, lowest, lookup(lowest, next_))), tables
+
+    powers = as_var(x, 2 ** np.arange(48))
+    lengths = powers[: xp.maximum((powers <= count).sum(), 1)]
+    long = [table.ravel() for table in scan(double, blocks, lengths)[1]]
+    highest, lowest = (xp.concatenate(tables) for tables in zip(*short, long, strict=True))
+    *offsets, offset = accumulate((level.size for level, _ in short), initial=0)
+    up = [[start, 1 << bit, 1 << bit, 2 << bit, 1 << bit] for bit, start in enumerate(offsets)]
+    down = [[start, 1 << bit, 1 << bit, 1 << bit, 0] for bit, start in enumerate(offsets)]
+    starts = offset + apply(x, "arange", (lengths.size,)) * count
+    over = xp.stack(xp.broadcast_arrays(starts, block, lengths * block, block, 0), 1)
+    return highest, lowest, xp.concatenate([as_var(x, up), over[::-1], as_var(x, down[::-1])])
+
+
 def _walk(x: Var, start: Var, end: Var, direction: int, ceiling: Var, is_strict: bool) -> tuple[Var, Var]:
     """Goes from `start` towards `end`, while the samples are below the ceiling, or unless `is_strict` at it.
 
-    Gives the first index that it does not take, and the lowest of those that it takes. It moves by powers of two, with
-    a table of the highest and the lowest sample of each stretch of such a length.
+    Gives the first index that it does not take, and the lowest of those that it takes.
     """
-    at = apply(x, "arange", (x.size,))
+    if direction < 0:
+        last = x.size - 1
+        stop, best = _walk(x[::-1], last - start, last - end, 1, ceiling, is_strict)
+        return last - stop, last - best
+    highest, lowest, steps = _stretches(x)
 
-    def lower(first: Var, second: Var) -> Var:
-        return select(lookup(x, second) < lookup(x, first), second, first)
+    def advance(state: tuple[Var, Var], step: Var) -> tuple[tuple[Var, Var], None]:
+        (place, best), (offset, spacing, length, modulus, remainder) = state, step
+        entry = (offset + op.Div(place, spacing)).clip(0, highest.size - 1)
+        top = lookup(highest, entry)
+        fits = (op.Mod(place, modulus) == remainder) & (end - place >= length - 1)
+        moves = fits & (top < ceiling if is_strict else top <= ceiling)
+        return (place + moves * length, _lower(x, best, lookup(lowest, entry), moves)), None
 
-    def double(tables: tuple[Var, Var], length: Var) -> tuple[tuple[Var, Var], tuple[Var, Var]]:
-        (highest, lowest), next_ = tables, (at + direction * length).clip(0, x.size - 1)
-        return (xp.maximum(highest, lookup(highest, next_)), lower(lowest, lookup(lowest, next_))), tables
-
-    def advance(state: tuple[Var, Var], level: tuple[Var, tuple[Var, Var]]) -> tuple[tuple[Var, Var], None]:
-        (place, best), (length, (highest, lowest)) = state, level
-        inside = place.clip(0, x.size - 1)
-        top = lookup(highest, inside)
-        moves = ((end - place) * direction >= length - 1) & (top < ceiling if is_strict else top <= ceiling)
-        return (
-            select(moves, place + direction * length, place),
-            select(moves, lower(best, lookup(lowest, inside)), best),
-        ), None
-
-    powers = as_var(x, 2 ** np.arange(48))
-    lengths = powers[: (powers <= x.size).sum()]
-    found: tuple[Var, Var] = scan(advance, (start, start), (lengths, scan(double, (x, at), lengths)[1]), reverse=True)[
-        0
-    ]
+    found: tuple[Var, Var] = scan(advance, (start, start), steps)[0]
     return found
 
 
