@@ -121,6 +121,22 @@ def test_a_constant_window_is_folded_into_the_matrix(source, products):
     assert op_types(gb.optimize(g.to_onnx())).count("Mul") == products
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    ("source", "roots"), [("abs(rfft(x)) ** 2", 0), ("np.square(abs(fft(x)))", 0), ("abs(rfft(x)) ** 3", 1)]
+)
+def test_a_power_spectrum_takes_no_root(source, roots, dtype):
+    assert op_types(assert_transforms(source, sample((3, 8), dtype)).to_onnx()).count("Sqrt") == roots
+
+
+def test_a_free_length_is_batched():
+    g = gb.GraphBuilder()
+    g.output(gb.vmap(lambda row: np.fft.rfft(row).real)(g.input("x", np.float64, ("batch", "n"))), "y")
+    for session in sessions(g.to_onnx()):
+        for x in (sample((2, n), "float64") for n in (12, 2100, 2053)):
+            np.testing.assert_allclose(session.run(None, {"x": x})[0], np.fft.rfft(x).real, atol=1e-9)
+
+
 def test_errors():
     x = gb.GraphBuilder(15).input("x", np.float32, (4, "n"))
     with pytest.raises(gb.OpsetError, match="opset 17"):
