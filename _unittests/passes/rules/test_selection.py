@@ -56,6 +56,11 @@ def check(function, shapes, dtype, **options):
 
 
 FIRING = [
+    ("dot_by_sum", lambda x, y: x @ y, [("n",), ("n",)]),
+    ("tiny_matrices_by_entry", lambda x, y: x @ y, [("n", "m", 2, 3), ("n", "m", 3, 4)]),
+    ("tiny_matrices_by_entry", lambda x, y: x @ y, [(3, 1), ("n", 1, 2)]),
+    ("sum_by_matmul", lambda x, y: (x[:, None] * y).sum(-1), [("n", 20), ("m", 20)]),
+    ("sum_by_matmul", lambda x, y: (x * y).sum(1, keepdims=True), [("n", 4, 20), (4, 1)]),
     ("raise_scalars_to_rank", lambda x: x * 2, [("n", 1)]),
     ("raise_scalars_to_rank", lambda x, y: x > y, [("n", "m", 1), (1,)]),
     ("lengthen_span", lambda x, y: x - y, [("n", 3), (3,)]),
@@ -94,6 +99,12 @@ FIRING = [
     ("count_in_floats", lambda x: (x > 0).sum(0, keepdims=True), [(3000, 2)]),
 ]
 DECLINING = [
+    ("dot_by_sum", lambda x, y: x @ y, [(9,), (9,)]),
+    ("tiny_matrices_by_entry", lambda x, y: x @ y, [("n", 1, 2, 2), ("n", 3, 2, 2)]),
+    ("tiny_matrices_by_entry", lambda x, y: x @ y, [("n", 6, 6), ("n", 6, 6)]),
+    ("sum_by_matmul", lambda x, y: (x * y).sum(-1), [("n", 20), ("n", 20)]),
+    ("sum_by_matmul", lambda x, y: (x[:, None] * y).sum(-1), [("n", 300), ("m", 300)]),
+    ("bracket_by_sample", lambda x: np.quantile(x, 0.5, method="lower"), [(99,)]),
     ("raise_scalars_to_rank", lambda x: x * 2, [("n", 2)]),
     ("raise_scalars_to_rank", lambda x: x.mean(1, keepdims=True) + 1, [("n", 2)]),
     ("lengthen_span", lambda x, y: x - y, [(100, 3), (3,)]),
@@ -136,6 +147,29 @@ def test_a_rule_declines(fired, name, function, shapes):
 def test_nan_is_handled_only_where_there_is_one(fired, function):
     check(function, [("n", "m", 3)], "float32")
     assert "skip_nan_handling" in fired
+
+
+def test_a_rank_is_right_whether_or_not_the_sample_brackets_it(fired):
+    def ranks(x):
+        return np.quantile(x, [0, 0.4, 0.9], method="midpoint")
+
+    g = gb.GraphBuilder()
+    g.output(ranks(g.input("x", np.float64, ("n",))), "y")
+    model, noise = gb.optimize(g.to_onnx()), np.random.default_rng(0).normal(size=9000)
+    is_sampled = np.arange(9000) % 41 == 0
+    misleading = [np.where(is_sampled, noise + shift, noise) for shift in (-9, 9)]
+    for x in (noise, noise[:1], noise[:7], noise.round(), np.sort(noise), np.append(noise, np.nan), *misleading):
+        np.testing.assert_allclose(run(model, x=x)[0], ranks(x), rtol=1e-15)
+    assert "bracket_by_sample" in fired
+
+
+def test_a_dot_product_of_two_lengths_still_fails():
+    g = gb.GraphBuilder()
+    g.output(gb.op.MatMul(g.input("a", np.float32, ("n",)), g.input("b", np.float32, ("m",))), "y")
+    model, three = gb.optimize(g.to_onnx()), np.ones(3, np.float32)
+    assert "MatMul" not in op_types(model) and run(model, a=three, b=three) == [3]
+    with pytest.raises(Exception, match="reshape"):
+        run(model, a=three, b=three[:1])
 
 
 def test_an_index_out_of_range_still_fails():

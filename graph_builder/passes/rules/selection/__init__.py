@@ -7,12 +7,12 @@ from graph_builder.emit.recognition import keeping_records
 from graph_builder.passes import cleanup, cse
 from graph_builder.passes.context import Context
 from graph_builder.passes.rules import quantizes, rules_of
-from graph_builder.passes.rules.selection import arithmetic, broadcasts, gathers, masks
+from graph_builder.passes.rules.selection import arithmetic, broadcasts, gathers, masks, order_statistics, products
 from graph_builder.rewrite.driver import Rewriter
 from graph_builder.rewrite.replacement import Change
 from graph_builder.rewrite.rule import Rule
 
-RULES = rules_of(arithmetic, masks, gathers, broadcasts)
+RULES = rules_of(products, order_statistics, arithmetic, masks, gathers, broadcasts)
 
 
 def select_instructions(context: Context) -> None:

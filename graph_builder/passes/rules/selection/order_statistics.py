@@ -1,0 +1,48 @@
+"""Medians and other ranks of long vectors."""
+
+from typing import Any
+
+import numpy as np
+
+from graph_builder.dims import at_least
+from graph_builder.dsl.var import Var
+from graph_builder.passes.queries import any_call, inputs_of, is_exclusive, made_by
+from graph_builder.passes.rules.built_in import rule
+from graph_builder.passes.rules.typed_op import op
+
+_SHORTEST = 8192
+
+
+@rule(any_call("TopK"), since=15, after=("TopK",))
+def bracket_by_sample(end: Var, count: Var, *, matched: Var, **attributes: Any) -> Var | None:
+    """Two TopKs in opposite directions select a few ranks. The first takes 10 ns for each element.
+
+    As in Floyd and Rivest's algorithm, a sorted sample gives two bounds with few elements between them, among which
+    those ranks nearly always are. A bound that turns out to exclude them is dropped.
+    """
+    first, second = made_by(end, "TopK"), matched.value.producer
+    if not first or not second or first.attrs.get("sorted", 1) or not attributes.get("sorted", 1):
+        return None
+    x, k = inputs_of(end, first)
+    largest = first.attrs.get("largest", 1)
+    if x.ndim != 1 or x.dtype not in (np.float32, np.float64) or made_by(x, "Compress") or at_least(_SHORTEST, x.size):
+        return None
+    if largest == attributes.get("largest", 1) or not is_exclusive(end) or end.value is not first.outputs[0]:
+        return None
+    if any(each.is_needed() for each in (*first.outputs[1:], *second.outputs[1:])):
+        return None
+    precedes, start = op.Greater if largest else op.Less, np.array([np.inf if largest else -np.inf], x.dtype)
+    size = op.Shape(x)
+    stride = op.Pow(size.astype(np.float32), np.float32(1 / 3)).astype(np.int64) * 2 + 1
+    sample = op.Slice(x, [0], size, [0], stride)
+    drawn = op.Shape(sample)
+    ordered = op.Concat(start, op.TopK(sample, drawn, largest=largest)[0], -start, axis=0)
+    margin = op.Sqrt(drawn.astype(np.float32)).astype(np.int64) * 2 + 2  # four standard deviations
+    places = op.Concat(op.Div(k - count, stride) - margin, op.Div(k, stride) + margin, axis=0)
+    near, far = op.Split(op.Gather(ordered, op.Min(op.Max(places, 0), drawn + 1)), [1, 1], outputs=2)
+    is_before, is_after = precedes(x, near), precedes(far, x)
+    before, after = (op.ReduceSum(each.astype(np.float64)).astype(np.int64) for each in (is_before, is_after))
+    drops_before, drops_after = before <= k - count, after <= size - k
+    between = op.Compress(x, ~((is_before & drops_before) | (is_after & drops_after)), axis=0)
+    end = op.TopK(between, k - before * drops_before.astype(np.int64), **first.attrs)[0]
+    return op.TopK(end, count, **attributes)[0]
