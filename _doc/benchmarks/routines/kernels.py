@@ -77,7 +77,8 @@ def time_delay(a, b):
 @routine(("unit", ("n", 256)), size=256)
 def blur_by_spectrum(image):
     rows, columns = np.fft.fftfreq(image.shape[0])[:, None], np.fft.rfftfreq(image.shape[1])
-    return np.fft.irfft2(np.fft.rfft2(image) * np.exp(-200 * (rows**2 + columns**2)), image.shape)
+    gains = np.exp(-200 * (rows**2 + columns**2)).astype(image.dtype)
+    return np.fft.irfft2(np.fft.rfft2(image) * gains, image.shape)
 
 
 @routine(("float", ("n",)), ("float", (200,)))

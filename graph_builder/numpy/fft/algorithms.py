@@ -21,7 +21,7 @@ from graph_builder.numpy.common.lookup_tables import lookup
 from graph_builder.numpy.common.producers import operands, producer
 from graph_builder.numpy.common.promotion import as_var, select
 from graph_builder.numpy.common.static_types import op, xp
-from graph_builder.numpy.complex.complex_var import AnyVar, ComplexVar, SameVar, by_parts, real_part, zp
+from graph_builder.numpy.complex.complex_var import AnyVar, ComplexVar, real_part, zp
 
 NEEDS_POINTS = "a Fourier transform needs at least one point"
 _FIRST_DFT = 17
@@ -81,9 +81,9 @@ def _swapped(z: ComplexVar) -> ComplexVar:
     return ComplexVar(z.imag, z.real)
 
 
-def _padded(x: SameVar, n: Size) -> SameVar:
-    widths = [*[0] * (2 * x.ndim - 1), n - x.shape[-1]]
-    return by_parts(lambda part: op.Pad(part, widths), x).with_shape((*x.shape[:-1], n))
+def _padded(z: ComplexVar, n: Size) -> ComplexVar:
+    widths = [*[0] * (2 * z.ndim - 1), n - z.shape[-1]]
+    return z.map(lambda part: op.Pad(part, widths)).with_shape((*z.shape[:-1], n))
 
 
 def _first(z: ComplexVar, count: Size) -> ComplexVar:
@@ -180,7 +180,7 @@ def _bluestein(x: AnyVar, factors: Sequence[Size], count: Size) -> ComplexVar:
     steps, rows = _iota(like, n), math.prod(batch)
     chirp = _roots(like, 2 * n, op.Mod(steps * steps, 2 * n))
     taps = zp.concatenate([_padded(chirp, length - n + 1), chirp[:0:-1]]).conj().with_shape((length,))
-    both = zp.concatenate([taps[None], _padded((x * chirp).reshape(rows, n), length)])
+    both = zp.concatenate([taps[None], _padded((chirp * x).reshape(rows, n), length)])
     plan = _plan(like, factors)
     spectra = _cooley_tukey(both, plan, length)
     y = _swapped(_cooley_tukey(_swapped(spectra[1:] * spectra[0]), plan, length))

@@ -92,7 +92,7 @@ def _flood(seeds: Var, allowed: Operand) -> Var:
     return seeds | _repeat(step, (seeds & mask).ravel().astype(np.uint8), 0).astype(bool).reshape(seeds.shape)
 
 
-def _is_flood(x: Operand, mask: Operand, iterations: Number, structure: Any, origin: Any) -> bool:
+def _is_flood(x: Any, mask: Any, iterations: Any, structure: Any, origin: Any) -> bool:
     """Whether a dilation goes on until nothing changes, with the default structure. The scatter needs opset 18."""
     traced, ndim = vars_in([x, mask]), np.ndim(x)
     if not traced or emitter_of(traced[0]).opset < 18 or vars_in([iterations, structure, origin]):

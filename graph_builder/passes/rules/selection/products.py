@@ -37,13 +37,13 @@ def tiny_matrices_by_entry(a: Var, b: Var, *, matched: Var) -> Var | None:
     if not _are_floats(a, b) or a.ndim < 2 or b.ndim < 3 or not are_many(stack := b.shape[:-2]):
         return None
     (m, k), n = a.shape[-2:], b.shape[-1]
-    is_tiny = all(isinstance(size, int) for size in (m, k, n)) and 0 < m * k * n <= _TINY
+    is_tiny = isinstance(m, int) and isinstance(k, int) and isinstance(n, int) and 0 < m * k * n <= _TINY
     is_paired = same(a.shape[:-2], stack) or at_least(1, math.prod(a.shape[:-2]))
     if not is_tiny or not is_paired or not same(b.shape[-2], k) or not same(matched.shape, (*stack, m, n)):
         return None
     left, right = (op.Transpose(op.Reshape(x, [-1, math.prod(x.shape[-2:])])) for x in (a, b))
     terms = op.Mul(op.Reshape(left, [m, k, 1, -1]), op.Reshape(right, [k, n, -1]))
-    entries = op.Reshape(op.Sum(*op.Split(terms, [1] * k, axis=1, outputs=k)) if k > 1 else terms, [m * n, -1])
+    entries = op.Reshape(op.Sum(*op.Split(terms, [1] * k, axis=1, outputs=k)) if at_least(k, 2) else terms, [m * n, -1])
     return shaped(op.Transpose(entries), matched, (b, 0, len(stack)), [m, n])
 
 
