@@ -104,3 +104,16 @@ def test_an_extreme_that_is_scattered_keeps_the_nan_of_either_side(name):
     g.output(getattr(x.at[g.input("at", np.int64, (3,))], name)(new), "y")
     (found,) = run(g, x=np.float32([np.nan, 1, 2]), at=np.arange(3), new=np.float32([5, np.nan, 2]))
     assert_same(found, np.float32([np.nan, np.nan, 2]))
+
+
+@pytest.mark.parametrize(("start", "step", "axis"), [(0, 2, 0), (1, 2, 1), (2, 3, 0), (0, 3, 1), (3, 2, 0), (1, 4, 1)])
+def test_a_strided_write_is_right_whether_or_not_the_step_divides_the_axis(start, step, axis):
+    key = (*[slice(None)] * axis, slice(start, None, step))
+    g = gb.GraphBuilder(18)
+    x = np.tile(g.input("x", np.float32, ("n", "m")), (6, 6))
+    g.output(x.at[key].set(-x[key]), "y")
+    for shape in [(2, 3), (1, 1), (0, 2), (2, 0)]:
+        block = np.random.default_rng(0).random(shape, np.float32)
+        expected = np.tile(block, (6, 6))
+        expected[key] *= -1
+        np.testing.assert_array_equal(run(g.to_onnx(), x=block)[0], expected, strict=True)

@@ -70,3 +70,15 @@ def test_a_scan_in_blocks_is_right_at_every_remainder(ufunc, axis):
             np.testing.assert_allclose(
                 run(model, x=x)[0], ufunc.accumulate(x, axis), rtol=1e-9, atol=1e-12, strict=True
             )
+
+
+@pytest.mark.parametrize("other", [0, 2**31, -(2**40)])
+def test_a_running_extreme_of_positions_is_right_beside_large_numbers(other):
+    def last_positive(x):
+        return np.maximum.accumulate(np.where(x > 0, np.arange(x.size, like=x), other))
+
+    g = gb.GraphBuilder(18)
+    g.output(last_positive(g.input("x", np.float32, ("n",))), "y")
+    model, x = g.to_onnx(), np.random.default_rng(0).normal(size=50).astype(np.float32)
+    assert ("Max" in op_types(model)) == (other == 0)
+    np.testing.assert_array_equal(run(model, x=x)[0], last_positive(x), strict=True)

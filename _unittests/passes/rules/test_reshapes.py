@@ -182,3 +182,18 @@ def test_all_operands_of_a_sum_are_left_to_broadcasting_at_once():
 def test_a_default_need_not_have_the_size_that_its_input_names():
     model = model_of("float[N] x, float[N] d", "s = Shape(x)  y = Expand(d, s)", "float[1] d = {1}")
     assert_declines(reshapes.merge_views, model)
+
+
+def test_a_tile_of_a_row_is_left_to_broadcasting():
+    model = model_of("float[1, 3] x, float[2, 3] w", "t = Tile(x, at_2_1)  y = Add(t, w)")
+    assert_fires(reshapes.expand_instead_of_tile, model, "Add")
+
+
+def test_a_tile_of_a_free_size_stays():
+    assert_declines(reshapes.expand_instead_of_tile, model_of("float[N, 3] x", "y = Tile(x, at_2_1)"))
+
+
+def test_a_vector_is_transposed_before_it_is_expanded():
+    body = "e = Expand(x, at_4_1_2)  y = Transpose <perm = [1, 2, 0]> (e)"
+    assert_fires(reshapes.transpose_before_expanding, model_of("float[1, 3, 1] x", body), "Transpose Expand")
+    assert_declines(reshapes.transpose_before_expanding, model_of("float[4, 3, 1] x", body))

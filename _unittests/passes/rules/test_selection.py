@@ -119,6 +119,7 @@ DECLINING = [
     ("transpose_by_gather", lambda x: x.transpose(0, 3, 1, 2), [("n", 5, 3, 4)]),
     ("select_without_branches", lambda x: np.where(np.isnan(x), 0, x), [("n",)]),
     ("select_without_branches", lambda x, y: np.where(x > 0, x, y), [("n", "m"), ("m",)]),
+    ("select_without_branches", lambda x: np.where(abs(np.arange(x.size, like=x) - 2) > 1, x, 0), [("n",)]),
     ("gather_by_mask", lambda x: x[(x > 0).nonzero()[::-1]], [("n", "n")]),
     ("gather_by_mask", lambda x, y: x[(y > 0).nonzero()], [("n", 4), ("n", 3)]),
     ("find_positions", lambda x: np.argwhere(x > 0), [("n", 2)]),

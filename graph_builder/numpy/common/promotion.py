@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from graph_builder.dims import Condition, Dim
+from graph_builder.dims import Condition, Dim, same
 from graph_builder.dsl.var import ComplexOperandError, Var, dtype_of, emitter_of, readable
 from graph_builder.emit.literals import as_array, is_symbolic
 from graph_builder.errors import DTypeError
+from graph_builder.ir.value import Value
 from graph_builder.numpy.common.static_types import AnyDType, Operand, op, xp
 from graph_builder.schemas import find_schema
 from graph_builder.types import DTYPES, DType, elem_type_of
@@ -89,11 +90,18 @@ def accumulator(x: Var, dtype: AnyDType = None) -> Var:
 
 
 def fits_int32(x: Var) -> bool:
-    """Whether integers provably fit int32: they were cast from a narrow type, or are sizes or small constants."""
-    value = x.value
+    """Whether integers provably fit int32: casts from a narrow type, sizes, positions and small constants do."""
+    return _fits_int32(x.value, depth=2)
+
+
+def _fits_int32(value: Value, depth: int) -> bool:
     node, content = value.producer, value.content
     if content is not None:
         return all(isinstance(item, Dim) or (isinstance(item, int) and abs(item) < 2**31) for item in content)
+    if node and (node.domain, node.op_type) == ("", "Range"):  # the positions along an axis
+        return same([each and each.content for each in node.inputs[::2]], [(0,), (1,)])
+    if node and (node.domain, node.op_type) == ("", "Where"):
+        return depth > 0 and all(each is not None and _fits_int32(each, depth - 1) for each in node.inputs[1:])
     source = node.inputs[0] if node and (node.domain, node.op_type) == ("", "Cast") else value
     return source is not None and source.elem_type in DTYPES and np.can_cast(DTYPES[source.elem_type], np.int32)
 

@@ -15,6 +15,7 @@ from graph_builder.numpy.common.static_types import op, xp
 from graph_builder.numpy.indexing.getitem import Index, integer_arrays, is_mask, parse_index, take_basic
 from graph_builder.numpy.indexing.masked_assignment import assigned_where
 from graph_builder.numpy.indexing.scatter import (
+    MOST_SPLICED,
     broadcast_to_target,
     combined,
     scattered,
@@ -158,6 +159,9 @@ def _replaced(x: Var, axis: int, item: Any, part: Var) -> Var:
         return shaped_as(x, op.Concat(*sides, axis=axis))
     known = all(isinstance(each, int) for each in (size, *(each for each in bounds if each is not None)))
     start, step = 0 if bounds[0] is None else bounds[0], bounds[2]
+    is_periodic = type(start) is int and type(step) is int and 0 <= start < step and bounds[1] is None
+    if is_periodic and same(size % step, 0) and not at_least(MOST_SPLICED, size // step):
+        return _interleaved(x, axis, start, step, part)
     indices: Any
     if known and at_least(2**16, size):
         indices = np.arange(size)[slice(*bounds)]
@@ -168,3 +172,10 @@ def _replaced(x: Var, axis: int, item: Any, part: Var) -> Var:
     if isinstance(indices, Var) and not same(indices.shape, (part.shape[axis],)):
         indices = indices.with_shape([part.shape[axis]])
     return scattered_along(x, axis, indices, part, distinct=True)
+
+
+def _interleaved(x: Var, axis: int, start: int, step: int, part: Var) -> Var:
+    """`x[start::step] = part`, where the step divides the axis: it is one place in each group of `step`."""
+    before, count, after = x.shape[:axis], x.shape[axis] // step, x.shape[axis + 1 :]
+    groups, new = x.reshape(*before, count, step, *after), part.with_shape((*before, count, *after))
+    return spliced(groups, axis + 1, (start, start + 1), op.Unsqueeze(new, axes=[axis + 1])).reshape(x.shape)

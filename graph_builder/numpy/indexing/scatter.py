@@ -20,7 +20,7 @@ from graph_builder.numpy.manipulation.shapes import broadcast_to, moveaxis
 
 # By ufunc, the reduction of ScatterElements and the opset that brought it.
 _REDUCTIONS = {"add": ("add", 16), "multiply": ("mul", 16), "maximum": ("max", 18), "minimum": ("min", 18)}
-_MOST_SPLICED = 4  # up to so many constant indices are written as slices
+MOST_SPLICED = 4  # up to so many constant indices are written as slices
 _LONGEST_REORDERED = 4096  # up to this axis size, a scatter at constant indices is a Concat and a Gather
 
 
@@ -103,8 +103,8 @@ def scattered_along(x: Var, axis: int, indices: Any, values: Var, ufunc: str = "
     """`scattered` for one vector of indices. `values` has the shape of `x`, except for the vector's size at `axis`."""
     size, front = x.shape[axis], [slice(None)] * axis
     if isinstance(indices, np.ndarray) and not ufunc:
-        spans = [span_of(index, size) for index in indices[: _MOST_SPLICED + 1]]
-        if len(spans) <= _MOST_SPLICED and None not in spans:
+        spans = [span_of(index, size) for index in indices[: MOST_SPLICED + 1]]
+        if len(spans) <= MOST_SPLICED and None not in spans:
             for at, span in enumerate(filter(None, spans)):
                 x = spliced(x, axis, span, values[(*front, slice(at, at + 1))] if len(spans) > 1 else values)
             return x

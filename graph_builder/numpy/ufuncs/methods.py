@@ -13,7 +13,7 @@ from graph_builder.dsl.numpy_dispatch import implements
 from graph_builder.dsl.var import Var, apply, dtype_of
 from graph_builder.errors import ShapeError, SignatureError
 from graph_builder.numpy.common.arguments import along, axes_of, axis_of, shape_with
-from graph_builder.numpy.common.promotion import as_var, select
+from graph_builder.numpy.common.promotion import as_var, fits_int32, select
 from graph_builder.numpy.common.reductions import mask_for
 from graph_builder.numpy.common.registration import dtype_from_numpy
 from graph_builder.numpy.common.static_types import AnyDType, Axes, Operand, op, xp
@@ -54,6 +54,8 @@ def _accumulate(name: str, like: Var, array: Operand, axis: int = 0, dtype: AnyD
     x = _in_result_dtype(ufunc.accumulate, as_var(like, array), dtype)
     if name in ("add", "multiply"):
         return (cumsum if name == "add" else cumprod)(x, axis_of(x, axis), x.dtype)
+    if name in ("maximum", "minimum") and x.dtype == np.int64 and fits_int32(x):  # then so do the running extremes
+        return prefix_scan(op.Max if name == "maximum" else op.Min, x, axis_of(x, axis))
     return (prefix_scan if name in _ASSOCIATIVE else _sequential_scan)(ufunc, x, axis_of(x, axis))
 
 

@@ -211,6 +211,25 @@ def drop_single_tile(x: Var, repeats: Var) -> Var | None:
     return x if fill_of(repeats) == 1 else None
 
 
+@rule(lambda x, repeats: op.Tile(x, repeats), since=8)
+def expand_instead_of_tile(x: Var, repeats: Var) -> Var | None:
+    """Where only axes of size 1 are repeated. An Expand can often be left to broadcasting."""
+    counts = repeats.value.content
+    if x.shape is None or counts is None or len(counts) != x.ndim:
+        return None
+    only_ones = all(dims.same(size, 1) or dims.same(count, 1) for size, count in zip(x.shape, counts, strict=True))
+    return op.Expand(x, repeats) if only_ones else None
+
+
+@rule(lambda x, shape, perm: op.Transpose(op.Expand(x, shape), perm=perm))
+def transpose_before_expanding(x: Var, shape: Var, perm: Axes) -> Var | None:
+    """For a vector, whose transpose is only a view."""
+    if x.shape is None or not dims.same(shape.shape, (x.ndim,)) or sum(not dims.same(n, 1) for n in x.shape) > 1:
+        return None
+    order = list(perm or range(x.ndim)[::-1])
+    return op.Expand(op.Transpose(x, perm=order), op.Gather(shape, np.array(order, np.int64)))
+
+
 def _unexpanded(operand: Var) -> Var | Array | None:
     node = made_by(operand, *_SPREADING)
     if node is not None and node.op_type == "Expand":

@@ -7,17 +7,21 @@ import numpy as np
 
 from graph_builder.dims import at_least
 from graph_builder.dsl.var import Var
+from graph_builder.ir.node import Node
 from graph_builder.passes.queries import any_call, inputs_of, made_by, number
 from graph_builder.passes.rules.built_in import rule
 from graph_builder.passes.rules.selection.operands import are_many, selects
 from graph_builder.passes.rules.typed_op import op
 
 
-@selects(lambda x, exponent: op.Pow(x, exponent))
-def square_by_mul(x: Var, exponent: Var, *, matched: Var) -> Var | None:
-    # Runtimes recognize a normalization by its Pow.
-    normalizes = any(reader.op_type == "ReduceMean" for reader, _ in matched.value.uses)
-    return op.Mul(x, x) if x.dtype.kind == "f" and number(exponent, x.ndim) == 2 and not normalizes else None
+def _is_not_averaged(node: Node) -> bool:
+    """Runtimes recognize a normalization by its Pow."""
+    return all(reader.op_type != "ReduceMean" for reader, _ in node.outputs[0].uses)
+
+
+@selects(lambda x, exponent: op.Pow(x, exponent), screen=_is_not_averaged)
+def square_by_mul(x: Var, exponent: Var) -> Var | None:
+    return op.Mul(x, x) if x.dtype.kind == "f" and number(exponent, x.ndim) == 2 else None
 
 
 @rule(any_call("ReduceSum"), since=15, after=("Cast",))

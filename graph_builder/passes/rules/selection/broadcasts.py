@@ -5,18 +5,19 @@ lacks them all. A call takes as long as 30 elements do, so a short span is lengt
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from graph_builder.dims import known_in, same
+from graph_builder.dims import Size, known_in, same
 from graph_builder.dsl.var import Var
-from graph_builder.emit.workarounds.dataflow import element_count
 from graph_builder.ir.node import Node
 from graph_builder.ops import Trait, having
 from graph_builder.passes.queries import any_call, inputs_of, is_constant, made_by, same_op, small_constant
 from graph_builder.passes.rules.selection.operands import SHORT, are_many, is_short, selects, shape_from
 from graph_builder.passes.rules.typed_op import op
+from graph_builder.types import DTYPES
 
 _ELEMENTWISE = having(Trait.BROADCASTS)
 _CALLS = tuple(map(any_call, _ELEMENTWISE))
@@ -25,15 +26,14 @@ _LONGEST_SPAN = 64  # bytes, past which the copy costs as much as it saves
 
 
 def _ends_in_one(node: Node) -> bool:
-    return same((node.outputs[0].shape or ())[-1:], (1,))
+    """A normalization, which would only be declined, is the most frequent of these."""
+    after_mean = any(value and value.producer and value.producer.op_type == "ReduceMean" for value in node.inputs)
+    return same((node.outputs[0].shape or ())[-1:], (1,)) and not after_mean
 
 
-def _ends_short(node: Node) -> bool:
-    """And broadcasts more than a scalar."""
+def _has_small_blocks(node: Node) -> bool:
     last = (node.outputs[0].shape or (None,))[-1]
-    if not isinstance(last, int) or last > _LONGEST_SPAN:
-        return False
-    return len({value.shape for value in node.inputs if value and element_count(value.type) != 1}) > 1
+    return isinstance(last, int) and last <= SHORT
 
 
 def _follows_mean(x: Var, depth: int = 3) -> bool:
@@ -60,9 +60,32 @@ def _with_rank(x: Var, rank: int) -> Any:
     return op.Unsqueeze(x, axes=added) if array is None else np.expand_dims(array, added)
 
 
-def _has_axis(x: Var, axis: int) -> bool:
-    """The axis counts from the back."""
-    return x.ndim >= -axis and not same(x.shape[axis], 1)
+def _owners(shapes: Sequence[Sequence[Size | None]], axis: int) -> list[bool]:
+    """Which of the shapes have more than one element along an axis, which counts from the back."""
+    return [len(shape) >= -axis and not same(shape[axis], 1) for shape in shapes]
+
+
+def _short_span(node: Node) -> tuple[int, int] | None:
+    """If the span is short: the last axis that is in it, and the one that ends it."""
+    shape, shapes = node.outputs[0].shape or (), [value.shape or () for value in node.inputs if value]
+    room = _LONGEST_SPAN // DTYPES[(node.inputs[-1] or node.outputs[0]).elem_type].itemsize
+    last = None
+    for axis in range(-1, -len(shape) - 1, -1):
+        if same(size := shape[axis], 1):
+            continue
+        if last is not None and _owners(shapes, axis) != _owners(shapes, last):
+            return last, axis
+        if not isinstance(size, int) or not 0 < size <= room:
+            break
+        last, room = last or axis, room // size
+    return None
+
+
+def _broadcasts_short(node: Node) -> bool:
+    shapes = {value.shape for value in node.inputs if value and value.shape} if len(node.inputs) <= 3 else ()
+    return (
+        len(shapes) > 1 and (node.inputs[-1] or node.outputs[0]).elem_type in DTYPES and _short_span(node) is not None
+    )
 
 
 def _is_bias(operands: tuple[Var, ...]) -> bool:
@@ -70,26 +93,24 @@ def _is_bias(operands: tuple[Var, ...]) -> bool:
     return any(map(is_constant, operands)) and any(made_by(each, "MatMul", "Gemm", "Conv") for each in operands)
 
 
-@selects(*_CALLS, screen=_ends_short)
+@selects(*_CALLS, screen=_broadcasts_short)
 def lengthen_span(*operands: Var, matched: Var, **attributes: Any) -> Var | None:
-    shape = matched.shape
-    axes = [axis for axis in range(-1, -len(shape) - 1, -1) if _has_axis(matched, axis)]
-    owners = {axis: [_has_axis(each, axis) for each in operands] for axis in axes}
-    outer = next((axis for axis in axes if owners[axis] != owners[axes[0]]), None)
-    if outer is None or not all(isinstance(size, int) for size in shape[outer + 1 :]):
+    shape, node = matched.shape, matched.value.producer
+    if node is None or (axes := _short_span(node)) is None:
         return None
-    span, width = math.prod(shape[outer + 1 :]), max(each.dtype.itemsize for each in operands)
-    if not 0 < span * width <= _LONGEST_SPAN or not are_many(shape[: outer + 1]) or _is_bias(operands):
+    in_span, in_outer = (_owners([each.shape for each in operands], axis) for axis in axes)
+    outer = axes[1]
+    if not are_many(shape[: outer + 1]) or _is_bias(operands):
         return None
     # A free size may be 1 where the other operand's is not.
     if not all(known_in(a, (1, b)) for each in operands for a, b in zip(each.shape[::-1], shape[::-1], strict=False)):
         return None
     if _follows_mean(matched) and any(each.op_type in _NORMALIZING for each, _ in matched.value.uses):
         return None
-    owner, new = operands[owners[outer].index(True)], []
-    for each, has_span, has_outer in zip(operands, owners[axes[0]], owners[outer], strict=True):
+    owner, new = operands[in_outer.index(True)], []
+    for each, has_span, has_outer in zip(operands, in_span, in_outer, strict=True):
         if has_outer and not has_span:
-            if span > SHORT:
+            if math.prod(shape[outer + 1 :]) > SHORT:
                 return None
             each = _expanded(each, list(shape[outer + 1 :]))
         elif has_span and not has_outer:
@@ -108,7 +129,7 @@ def _expanded(x: Var, target: Any) -> Any:
     return op.Expand(x, target)
 
 
-@selects(any_call("Expand"), any_call("Tile"), screen=_ends_short)
+@selects(any_call("Expand"), any_call("Tile"), screen=_has_small_blocks)
 def repeat_by_concat(x: Var, target: Var, *, matched: Var) -> Var | None:
     """Expand and Tile take 10 ns for each short row that they repeat, and Concat a tenth of that for each copy."""
     if x.ndim != matched.ndim:

@@ -6,11 +6,12 @@ GatherElements, a strided Slice of a vector, and a Transpose that moves one axis
 
 import math
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 
-from graph_builder.dims import same
+from graph_builder.dims import Size, same
 from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.ir.node import Node
 from graph_builder.passes.queries import any_call, inputs_of, made_by, small_constant
@@ -19,10 +20,6 @@ from graph_builder.passes.rules.typed_op import op
 from graph_builder.passes.slice_ranges import bounds_of
 
 _LONGEST_PERMUTATION = 4096
-
-
-def _is_last(x: Var, axis: int) -> bool:
-    return axis in (-1, x.ndim - 1)
 
 
 def _columns(x: Var, columns: Sequence[int], matched: Var) -> Var | None:
@@ -39,33 +36,47 @@ def _columns(x: Var, columns: Sequence[int], matched: Var) -> Var | None:
     return op.Transpose(planes, perm=[*range(1, last + 1), 0])
 
 
+def _input_shape(node: Node) -> Sequence[Size | None]:
+    return (node.inputs[0].shape if node.inputs and node.inputs[0] else None) or ()
+
+
 def _has_fixed_rows(node: Node) -> bool:
-    shape = node.inputs[0].shape if node.inputs and node.inputs[0] else None
-    return shape is not None and len(shape) > 1 and isinstance(shape[-1], int) and shape[-1] > 1
+    shape = _input_shape(node)
+    return len(shape) > 1 and isinstance(shape[-1], int) and shape[-1] > 1
 
 
-@selects(any_call("Slice"), screen=_has_fixed_rows)
+def _slices_elements(node: Node) -> bool:
+    steps = node.inputs[4] if len(node.inputs) > 4 else None
+    is_strided = steps is not None and not same(steps.content, (1,))
+    return (is_strided or same((node.outputs[0].shape or ())[-1:], (1,))) and _has_fixed_rows(node)
+
+
+def _gathers_elements(node: Node) -> bool:
+    return node.attrs.get("axis", 0) in (-1, len(_input_shape(node)) - 1)
+
+
+@selects(any_call("Slice"), screen=_slices_elements)
 def slice_columns(x: Var, *bounds: Var, matched: Var) -> Var | None:
     cuts = bounds_of(matched) or {}
     if list(cuts) != [x.ndim - 1] or not isinstance(count := matched.shape[-1], int):
         return None
     columns = range(x.shape[-1])[slice(*cuts[x.ndim - 1])]
-    is_one_block = count > 1 and columns.step == 1
-    return None if is_one_block or len(columns) != count else _columns(x, columns, matched)
+    return _columns(x, columns, matched) if len(columns) == count else None
 
 
-@selects(lambda x, index, axis: op.Gather(x, index, axis=axis), screen=_has_fixed_rows)
+@selects(lambda x, index, axis: op.Gather(x, index, axis=axis), screen=_gathers_elements)
 def gather_columns(x: Var, index: Var, axis: int, *, matched: Var) -> Var | None:
     array, width = small_constant(index), x.shape[-1]
-    if array is None or array.ndim > 1 or not _is_last(x, axis) or not ((-width <= array) & (array < width)).all():
+    if array is None or array.ndim > 1 or x.ndim == 1 or not isinstance(width, int):
         return None
-    return _columns(x, (array.ravel() % width).tolist(), matched)
+    is_within = ((-width <= array) & (array < width)).all()
+    return _columns(x, (array.ravel() % width).tolist(), matched) if is_within else None
 
 
-@selects(lambda x, index, axis: op.Gather(x, index, axis=axis))
+@selects(lambda x, index, axis: op.Gather(x, index, axis=axis), screen=_gathers_elements)
 def gather_elements(x: Var, index: Var, axis: int, *, matched: Var) -> Var | None:
     last = x.ndim - 1
-    if not _is_last(x, axis) or same(index.size, 1):
+    if same(index.size, 1):
         return None
     positions = op.Expand(flat(index), shape_from((x, 0, last), [1])) if last else flat(index)
     found = op.GatherElements(x, positions, axis=last)
@@ -102,7 +113,8 @@ def gather_by_offsets(x: Var, *columns: Var) -> Var | None:
     return op.Gather(rows, offsets)
 
 
-def _moves_one_axis(perm: Sequence[int]) -> bool:
+@cache
+def _moves_one_axis(perm: tuple[int, ...]) -> bool:
     """Whether it does once neighbours that stay together count as one."""
     starts = [axis for place, axis in enumerate(perm) if place == 0 or perm[place - 1] != axis - 1]
     return any(sorted(rest := starts[:at] + starts[at + 1 :]) == rest for at in range(len(starts)))
@@ -121,19 +133,20 @@ def concat_planes(*parts: Var, axis: int, perm: Sequence[int] | None, matched: V
     return op.Concat(*(op.Unsqueeze(op.Squeeze(part, axes=[axis]), axes=[place]) for part in parts), axis=place)
 
 
-def _has_many_axes(node: Node) -> bool:
-    return len(node.outputs[0].shape or ()) > 3
+def _moves_several_axes(node: Node) -> bool:
+    perm = node.attrs.get("perm")
+    return isinstance(perm, tuple) and len(perm) > 3 and perm[0] == 0 and not _moves_one_axis(perm)
 
 
-@selects(lambda x, perm: op.Transpose(x, perm=perm), screen=_has_many_axes)
-def transpose_by_gather(x: Var, perm: Sequence[int] | None, *, matched: Var) -> Var | None:
+@selects(lambda x, perm: op.Transpose(x, perm=perm), screen=_moves_several_axes)
+def transpose_by_gather(x: Var, perm: Sequence[int], *, matched: Var) -> Var | None:
     """For patches and the like, where the first axes stay and the others are small."""
-    kept = next((place for place, axis in enumerate(perm or ()) if place != axis), 0)
+    kept = next(place for place, axis in enumerate(perm) if place != axis)
     inner = x.shape[kept:]
-    if not perm or not kept or not all(isinstance(size, int) and size > 1 for size in inner):
+    if not all(isinstance(size, int) and size > 1 for size in inner):
         return None
     count, is_blocked = math.prod(inner), perm[-1] == x.ndim - 1 and inner[-1] > 4
-    if count > _LONGEST_PERMUTATION or is_blocked or _moves_one_axis(perm):
+    if count > _LONGEST_PERMUTATION or is_blocked:
         return None
     order = np.arange(count, dtype=np.int32).reshape(inner).transpose([axis - kept for axis in perm[kept:]])
     moved = op.Gather(op.Reshape(x, [-1, count]), order.ravel(), axis=1)
