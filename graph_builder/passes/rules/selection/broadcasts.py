@@ -110,7 +110,7 @@ def lengthen_span(*operands: Var, matched: Var, **attributes: Any) -> Var | None
     owner, new = operands[in_outer.index(True)], []
     for each, has_span, has_outer in zip(operands, in_span, in_outer, strict=True):
         if has_outer and not has_span:
-            if math.prod(shape[outer + 1 :]) > SHORT:
+            if not is_short(math.prod(shape[outer + 1 :])):
                 return None
             each = _expanded(each, list(shape[outer + 1 :]))
         elif has_span and not has_outer:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from graph_builder.dims import Size, same
+from graph_builder.dims import Size, at_least, same
 from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.ir.node import Node
 from graph_builder.passes.queries import any_call, inputs_of, made_by, small_constant
@@ -27,7 +27,7 @@ def _columns(x: Var, columns: Sequence[int], matched: Var) -> Var | None:
     last, width, count = x.ndim - 1, x.shape[-1], len(columns)
     if not 0 < count <= SHORT:
         return None
-    if width % count == 0 and list(columns) == list(range(columns[0], width, width // count)):
+    if same(width % count, 0) and list(columns) == list(range(columns[0], width, width // count)):
         strided = op.Slice(flat(x), [columns[0]], [np.iinfo(np.int64).max], [0], [width // count])
         return shaped(strided, matched, (x, 0, last), list(matched.shape[last:]))
     if not is_short(width) or x.dtype.itemsize * width > 4 * SHORT:
@@ -146,7 +146,7 @@ def transpose_by_gather(x: Var, perm: Sequence[int], *, matched: Var) -> Var | N
     if not all(isinstance(size, int) and size > 1 for size in inner):
         return None
     count, is_blocked = math.prod(inner), perm[-1] == x.ndim - 1 and inner[-1] > 4
-    if count > _LONGEST_PERMUTATION or is_blocked:
+    if not at_least(_LONGEST_PERMUTATION, count) or is_blocked:
         return None
     order = np.arange(count, dtype=np.int32).reshape(inner).transpose([axis - kept for axis in perm[kept:]])
     moved = op.Gather(op.Reshape(x, [-1, count]), order.ravel(), axis=1)
