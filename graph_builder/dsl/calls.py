@@ -28,7 +28,7 @@ def has_vars(args: Any) -> bool:
     """Whether a Var, a Dim or a condition is among the arguments, or in a list among them."""
     for arg in args:
         kind: type = type(arg)
-        if kind is str or kind is np.ndarray:
+        if kind is str or kind is np.ndarray or (kind is list and _NUMBERS.issuperset(map(type, arg))):
             continue
         if kind is Var or _asks_for_vars(kind):
             return True
@@ -71,9 +71,11 @@ def call(
             operands.append(arg)
         if outputs is not None and (by_var or not _is_one_new_name(outputs, defined)):
             outputs = _output_names(emitter, outputs, by_var)
-        if keywords:
-            values = _call_with_keywords(emitter, domain, op_type, operands, keywords, by_var, outputs)
+        if keywords and not _OPTIONS.isdisjoint(keywords):
+            values = _call_with_options(emitter, domain, op_type, operands, keywords, by_var, outputs)
         else:
+            if keywords:
+                _resolve_keywords(emitter, domain, op_type, operands, keywords, by_var)
             values = emitter.call(domain, op_type, operands, keywords, outputs)
     except BaseException:
         emitter.rollback(mark)
@@ -103,7 +105,7 @@ def _operand(emitter: Emitter, arg: Any, by_var: bool) -> Any:
     return arg
 
 
-def _call_with_keywords(
+def _call_with_options(
     emitter: Emitter,
     domain: str,
     op_type: str,
@@ -112,9 +114,6 @@ def _call_with_keywords(
     by_var: bool,
     outputs: Outputs,
 ) -> Sequence[Value]:
-    if _OPTIONS.isdisjoint(keywords):
-        _resolve_keywords(emitter, domain, op_type, operands, keywords, by_var)
-        return emitter.call(domain, op_type, operands, keywords, outputs)
     asked, domain = keywords.pop("outputs", None), keywords.pop("domain", domain) or ""
     if asked is not None:
         outputs = _output_names(emitter, asked, by_var)

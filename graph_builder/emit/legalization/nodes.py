@@ -93,7 +93,8 @@ class NodeLegalization:
             return False
         faults = self._target_for(model).faults
         return bool(
-            self._doubtful(model) or (self._workarounds and (find_edits(model, faults) or stale_declarations(model)))
+            self._doubtful(model)
+            or (self._workarounds and (any(find_edits(model, faults)) or stale_declarations(model)))
         )
 
     def in_place(self, model: Model, inference: Inference | None = None) -> bool:

@@ -3,7 +3,7 @@
 import importlib
 import pkgutil
 from bisect import insort
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from enum import IntEnum
 from functools import cache
 from typing import NamedTuple, TypeAlias
@@ -116,9 +116,11 @@ def _candidates(
     ]
 
 
-def find_edits(model: Model, faults: frozenset[str], stage: Stage | None = None) -> list[tuple[Node, Edit, Workaround]]:
-    """The edits that the main graph and its subgraphs need, in one stage or in any."""
-    flow, edits, graphs = Dataflow(model), [], [model.graph]
+def find_edits(
+    model: Model, faults: frozenset[str], stage: Stage | None = None
+) -> Iterator[tuple[Node, Edit, Workaround]]:
+    """The edits that the main graph and its subgraphs need, in one stage or in any. Apply none until all are found."""
+    flow, graphs, is_pending = Dataflow(model), [model.graph], False
     no_ops: set[Node] = set()
     registered = _registered(faults, stage)
     for graph in graphs:
@@ -144,11 +146,10 @@ def find_edits(model: Model, faults: frozenset[str], stage: Stage | None = None)
                     if each.inputs == 1
                     else len(inputs) > 1 and each.find(node, flow, a, b)
                 ):
-                    edits.append((node, edit, each))
+                    is_pending = True
+                    yield node, edit, each
                     break
     # These come last, since the other edits may make work for them.
-    is_pending = bool(edits)
     for each in registered.get(EVERY_OPERATOR, ()):
         if each.stage or not is_pending:
-            edits += [(node, edit, each) for graph in graphs for node in graph if (edit := each.find(node, flow))]
-    return edits
+            yield from ((node, edit, each) for graph in graphs for node in graph if (edit := each.find(node, flow)))
