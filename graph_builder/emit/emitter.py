@@ -139,9 +139,11 @@ class Emitter(IRBuilder):
         key: Key | None,
         values: Sequence[Value],
     ) -> Sequence[Value]:
+        """A call of a signature that was bound before, which is only inferred."""
         schema, attrs, count, positional, by_keyword, is_direct = binding
         inputs: tuple[Value | None, ...]
-        if is_direct := is_direct and bool(values):
+        is_direct = is_direct and bool(values)
+        if is_direct:
             for value in values:
                 if value._tensor and not value.flags:
                     self.add_initializer(value)
