@@ -225,6 +225,12 @@ LOOKUPS = {
     "Gemm": lambda t, v: op.Gemm(t.reshape(20, 30), np.tile(v, 15)[None], transB=1),
     "GridSample": lambda t, v: op.GridSample(t.reshape(1, 1, 20, 30), v.reshape(1, 1, 1, 2) / 3),
     "in a loop": lambda t, v: gb.while_loop(lambda s: s < 1, lambda s: s + t[place(s)] ** 2 / 9, v[0]),
+    "carried": lambda t, v: gb.while_loop(
+        lambda s: s[1] < 1, lambda s: (s[0], s[1] + s[0][place(s[1])] ** 2 / 9), (t, v[0])
+    )[1],
+    "polyval": lambda t, v: np.polyval(t / 600, np.sin(v)),
+    "solve": lambda t, v: np.linalg.solve(t[:400].reshape(20, 20) / 50 + np.eye(20, dtype=np.float32), np.tile(v, 10)),
+    "gradient": lambda t, v: gb.grad(np.interp(v, t, t * t).sum(), v),
     "in a branch": lambda t, v: gb.cond(v[0] > 0, lambda: np.interp(v, t, t), lambda: np.interp(v, t, -t)),
 }
 

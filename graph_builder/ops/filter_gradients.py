@@ -74,7 +74,8 @@ def _by_im2col(x: Operand, dy: Operand, geometry: Geometry, group: int) -> Opera
 
 def _row_places(op: Operators, geometry: Geometry, counts: Sequence[Size], batch: Size) -> Operand:
     """The rows of a padded batch that the windows cover, for all axes but the last: [kernel, batch, counts]."""
-    leading = Geometry(*(part[:-1] for part in geometry))
+    kernel, strides, dilations, befores = geometry
+    leading = Geometry(kernel[:-1], strides[:-1], dilations[:-1], befores[:-1])
     taps, count = math.prod(leading.kernel), math.prod(counts)
     places = swap_last(_window_places(op, leading, counts).reshape(count, taps)).reshape(taps, 1, count)
     return places + along(iota(op, batch) * math.prod(leading.spans(counts)), 1, 3)

@@ -31,6 +31,11 @@ class LoopState(NamedTuple):
     result: Value
     final: Value
 
+    @property
+    def is_unchanged(self) -> bool:
+        node = self.result.producer
+        return self.result is self.formal or bool(node and node.op_type == "Identity" and node.inputs[0] is self.formal)
+
 
 def loop_states(node: Node) -> list[LoopState]:
     """Those of a Loop or a Scan."""
@@ -107,14 +112,16 @@ class Dependence(ABC):
 
     def _loop(self, node: Node) -> None:
         body: Graph = node.attrs["body"]
-        carried = body.inputs[2:]
+        carried, changing = body.inputs[2:], [state for state in loop_states(node) if not state.is_unchanged]
+        results, formals = [state.result for state in changing], [state.formal for state in changing]
         self._follow(node.inputs[2:], carried)
         while True:
             self.visit(body)
             decides_trips = any(value in self for value in (*node.inputs[:2], body.outputs[0]))
-            if not self._follow(body.outputs[1:], carried, decides_trips):
+            if not self._follow(results, formals, decides_trips):
                 break
-        self._follow([*carried, *body.outputs[1 + len(carried) :]], node.outputs, decides_trips)
+        self._follow(carried, node.outputs)
+        self._follow(body.outputs[1 + len(carried) :], node.outputs[len(carried) :], decides_trips)
 
     def _scan(self, node: Node) -> None:
         body: Graph = node.attrs["body"]

@@ -20,7 +20,7 @@ from graph_builder.ops.registry import Trait, has
 from graph_builder.ops.standard.control_flow import types_of
 from graph_builder.ops.tensor_ops import along, full, iota, summed
 from graph_builder.transforms.batching.batch_values import BatchValues
-from graph_builder.transforms.dependence import Dependence, find_random_node, state_count
+from graph_builder.transforms.dependence import Dependence, find_random_node, loop_states, state_count
 from graph_builder.types import TensorType
 
 BatchGraph: TypeAlias = Callable[[BatchValues, Graph, Sequence[Value]], None]
@@ -110,7 +110,7 @@ def _loop(batch: BatchValues, node: Node, walk: BatchGraph) -> bool:
     limit, condition, *_ = *node.inputs, None, None
     initial = [batched.read(batch, *pair) for pair in zip(node.inputs[2:], body.inputs[2:], strict=True)]
     if any(value in batched for value in (limit, condition, body.outputs[0])):
-        return _divergent_loop(batch, node, walk, initial)
+        return _divergent_loop(batch, node, walk, batched, initial)
 
     def step(*arguments: Operand) -> list[Operand]:
         inner = batch.within()
@@ -126,35 +126,37 @@ def _loop(batch: BatchValues, node: Node, walk: BatchGraph) -> bool:
     return True
 
 
-def _divergent_loop(batch: BatchValues, node: Node, walk: BatchGraph, initial: Sequence[Operand]) -> bool:
-    """The loop runs while any row is active, and a finished row keeps its values."""
+def _divergent_loop(
+    batch: BatchValues, node: Node, walk: BatchGraph, batched: _BatchedValues, initial: Sequence[Operand]
+) -> bool:
+    """The loop runs while any row is active, and a finished row keeps its values. Only unchanged ones can be shared."""
     builder, op, body = batch.builder, batch.builder.op, node.attrs["body"]
     limit, condition, *_ = *node.inputs, None, None
     formals = body.inputs[2:]
     if len(node.outputs) > len(initial) or not all(builder.can_compute(value.shape) for value in formals):
         raise UnknownError
+    starts = dict(zip(loop_states(node), initial, strict=True))
+    states = [state for state in starts if state.formal in batched]
     limits = None if limit is None else _flags(batch, limit)
 
     def step(trip: Operand, still: Operand, running: Operand, *carried: Operand) -> list[Operand]:
         outer = batch.within()
-        for formal, tensor in zip(formals, carried, strict=True):
-            outer.bind(formal, tensor)
+        batched.take(outer, formals, (starts | dict(zip(states, carried, strict=True))).values())
         inner = _mask_inactive_rows(outer, running, [*formals, *captures(body)])
         for formal, scalar in zip(body.inputs, (trip, still), strict=False):
             inner.share(formal, scalar.reshape(*op.wrap(formal).shape))
         walk(inner, body, body.outputs)
         if any(map(inner.is_ragged, body.outputs)):
             raise UnknownError
-        kept = [_select(running, inner.stacked(new), old) for new, old in zip(body.outputs[1:], carried, strict=True)]
+        kept = [_select(running, inner.stacked(new.result), old) for new, old in zip(states, carried, strict=True)]
         running = running & _flags(inner, body.outputs[0])
         running = running if limits is None else running & (trip + 1 < limits)
         return [any_of(running), running, *kept]
 
     running = _flags(batch, condition) if condition else full(op, [batch.size], True, TensorProto.BOOL)
     running = running if limits is None else running & (limits > 0)
-    results = builder.loop(None, any_of(running), [running, *initial], step)
-    for value, tensor in zip(node.outputs, results[1:], strict=True):
-        batch.bind(value, tensor)
+    results = builder.loop(None, any_of(running), [running, *(starts[state] for state in states)], step)
+    batched.take(batch, node.outputs, (starts | dict(zip(states, results[1:], strict=True))).values())
     return True
 
 
