@@ -97,6 +97,41 @@ def scan_updating(x):
     return np.add(*gb.scan(step, x, np.arange(x.shape[0], like=x)))
 
 
+def from_constants(x):
+    """Reads of a carried constant at a constant place, of which inference knows the first values."""
+
+    def step(i, state):
+        out, places = state
+        row = np.sin(out[0] * x[places[1]] + x[i])
+        return out.at[i % 2].set(row), places.at[i % 2].set((places[1] + i) % 5)
+
+    return gb.fori_loop(0, x.shape[0], step, (np.ones((8, 3), x.dtype), np.arange(8)))[0]
+
+
+def sharing_a_start(x):
+    def step(i, state):
+        a, b = state
+        return a.at[i].set(np.sin(b[i // 2] * x[i])), b.at[-i].set(a[i - 1] * b[i])
+
+    return np.multiply(*gb.fori_loop(0, x.shape[0], step, (x, x)))
+
+
+@gb.trace
+def dynamic_programming(x):
+    table = x * x
+    for i in range(1, x.shape[0]):
+        for j in range(1, x.shape[1]):
+            table[i, j] = np.sin(x[i, j] + table[i - 1, j] * table[i // 2, j - 1])
+    return table
+
+
+def filled_in_nested_loops(x):
+    def fill(i, out):
+        return gb.fori_loop(0, 2, lambda j, out: out.at[i, j].set(np.sin(x[i, j] * x[i - 1, j])), out)
+
+    return gb.fori_loop(0, x.shape[0], fill, x * 2)
+
+
 LINEAR = {
     "row": reading(lambda x, i: x[i]),
     "from the end": reading(lambda x, i: x[-1 - i] * x[0]),
@@ -128,10 +163,14 @@ LINEAR_IN_MEMORY = {
     "read and set": writing(lambda out, i, row: out.at[i].set(np.sin(out[i // 2] * row))),
     "set an element": writing(lambda out, i, row: out.at[i, 1].set(row[0] * out[i - 1, 1])),
     "multiply a window": writing(lambda out, i, row: out.at[i : i + 2].set(np.sin(out[i : i + 2] * row))),
+    "from constants": from_constants,
+    "sharing a start": sharing_a_start,
+    "nested writes": filled_in_nested_loops,
     "conditional": conditional_writes,
     "scan that reads and sets": scan_updating,
 }
 DENSE = {
+    "dynamic programming": dynamic_programming,
     "all before": reading(lambda x, i: x[:i]),
     "to the end": reading(lambda x, i: x[i:-1]),
     "backward": reading(lambda x, i: x[i::-2]),
@@ -180,6 +219,31 @@ def test_it_grows_linearly(name):
     loops = [node for node in nodes if node.op_type in ("Loop", "Scan")]
     in_steps = largest(node for loop in loops for node in gb.ir.RecursiveGraphIterator(loop.attrs["body"]))
     assert 0 < in_steps <= (20 if name in LINEAR else x.size)
+
+
+@pytest.mark.parametrize("length", [5, 3000])
+def test_rows_that_each_read_their_own_places(length):
+    g = gb.GraphBuilder()
+    x, places = g.input("x", np.float32, (length, 2)), g.input("places", np.int32, (2, 3))
+
+    def slope(own):
+        return gb.grad(gb.fori_loop(0, 3, lambda i, total: total + x[own[i], 1] * 2, x[0, 0]), x)
+
+    g.output(gb.vmap(slope)(places), "slopes")
+    feeds = {"x": np.ones((length, 2), np.float32), "places": np.int32([[1, -1, 1], [-length, 2, length - 1]])}
+    expected = np.zeros((2, length, 2))
+    expected[:, 0, 0] = 1
+    np.add.at(expected, (np.arange(2)[:, None], feeds["places"], 1), 2)
+    np.testing.assert_array_equal(runtime(g.to_onnx()).run(None, feeds)[0], expected)
+
+
+@pytest.mark.parametrize("index", [-3001, 3000])
+def test_an_index_outside_a_long_row_fails_the_run(index):
+    g = gb.GraphBuilder()
+    x, places = g.input("x", np.float32, (3, 3000)), g.input("places", np.int64, (3,))
+    g.output(gb.vmap(lambda row, place: row[place])(x, places), "picked")
+    with pytest.raises(Exception, match=r"(?i)out of"):
+        g.run({"x": np.ones((3, 3000), np.float32), "places": np.array([0, index, 0])})
 
 
 @pytest.mark.parametrize("rows", [0, 4])
