@@ -1,3 +1,4 @@
+import pytest
 from oracle import op_types, parse
 from rewriting import assert_declines, assert_fires, model_of
 
@@ -45,3 +46,11 @@ def test_a_cast_through_unsigned_stays():
 def test_cast_like_stays_where_the_type_is_not_known():
     model = parse("(float[N] x, int32[N] u) => (float[N] y) { a = com.microsoft.Novel(x)  y = CastLike(u, a) }")
     assert op_types(gb.optimize(model)) == ["Novel", "CastLike"]
+
+
+@pytest.mark.parametrize("op_type", ["Add", "Sub", "Mul", "Div"])
+def test_one_operation_needs_no_float64(op_type):
+    body = f"a = Cast <to = 11> (x)  b = {op_type}(a, c)  y = Cast <to = 1> (b)"
+    assert_fires(casts.compute_in_float32, model_of("float[N, 2] x", body, "double[2] c = {3, 0.375}"), op_type)
+    assert_declines(casts.compute_in_float32, model_of("float[N, 2] x", body, "double[2] c = {3, 0.1}"))
+    assert_declines(casts.compute_in_float32, model_of("int32[N, 2] x", body, "double[2] c = {3, 0.375}"))

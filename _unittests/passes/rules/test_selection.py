@@ -109,6 +109,7 @@ DECLINING = [
     ("raise_scalars_to_rank", lambda x: x.mean(1, keepdims=True) + 1, [("n", 2)]),
     ("lengthen_span", lambda x, y: x - y, [(100, 3), (3,)]),
     ("lengthen_span", lambda x, y: x - y, [("n", 1, 2, 2), (2, 2)]),
+    ("lengthen_span", lambda x: np.arange(x.size, like=x)[:, None] * np.array([0.5, 2]), [("n",)]),
     ("lengthen_span", lambda x, y: x - y, [("n", 32), (32,)]),
     ("lengthen_span", lambda x, y: x - y, [("n", 3), (1, 1)]),
     ("repeat_by_concat", lambda x: np.tile(x, (1, 3)), [("n", 2)]),

@@ -15,7 +15,14 @@ from graph_builder.dsl.var import Var
 from graph_builder.ir.node import Node
 from graph_builder.ops import Trait, having
 from graph_builder.passes.queries import any_call, inputs_of, is_constant, made_by, same_op, small_constant
-from graph_builder.passes.rules.selection.operands import SHORT, are_many, is_short, selects, shape_from
+from graph_builder.passes.rules.selection.operands import (
+    SHORT,
+    are_many,
+    counts_positions,
+    is_short,
+    selects,
+    shape_from,
+)
 from graph_builder.passes.rules.typed_op import op
 from graph_builder.types import DTYPES
 
@@ -93,6 +100,11 @@ def _is_bias(operands: tuple[Var, ...]) -> bool:
     return any(map(is_constant, operands)) and any(made_by(each, "MatMul", "Gemm", "Conv") for each in operands)
 
 
+def _encodes_positions(x: Var) -> bool:
+    """The sines that follow take far longer than the broadcast, and a decoder has one position at a time."""
+    return x.dtype.kind == "f" and counts_positions(x)
+
+
 @selects(*_CALLS, screen=_broadcasts_short)
 def lengthen_span(*operands: Var, matched: Var, **attributes: Any) -> Var | None:
     shape, node = matched.shape, matched.value.producer
@@ -100,7 +112,7 @@ def lengthen_span(*operands: Var, matched: Var, **attributes: Any) -> Var | None
         return None
     in_span, in_outer = (_owners([each.shape for each in operands], axis) for axis in axes)
     outer = axes[1]
-    if not are_many(shape[: outer + 1]) or _is_bias(operands):
+    if not are_many(shape[: outer + 1]) or _is_bias(operands) or _encodes_positions(matched):
         return None
     # A free size may be 1 where the other operand's is not.
     if not all(known_in(a, (1, b)) for each in operands for a, b in zip(each.shape[::-1], shape[::-1], strict=False)):

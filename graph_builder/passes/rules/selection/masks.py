@@ -10,24 +10,14 @@ from graph_builder.dsl.control import cond
 from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.ir.node import Node
 from graph_builder.ops import Trait, having
-from graph_builder.passes.queries import inputs_of, is_constant, made_by, number, same_op
+from graph_builder.passes.queries import inputs_of, made_by, number, same_op
 from graph_builder.passes.rules.built_in import rule
 from graph_builder.passes.rules.selection.gathers import index_arrays, merged_rows
-from graph_builder.passes.rules.selection.operands import are_many, flat, selects, shaped
+from graph_builder.passes.rules.selection.operands import are_many, counts_positions, flat, selects, shaped
 from graph_builder.passes.rules.typed_op import op
 
 _ORDERINGS = ("Less", "LessOrEqual", "Greater", "GreaterOrEqual")
-_ELEMENTWISE = ("Cast", *having(Trait.BROADCASTS | Trait.UNARY | Trait.RESHAPES))
 _PASSING_ON = ("Not", "And", "Or", "Xor", "Expand", "Concat", "Slice", *having(Trait.RESHAPES))
-
-
-def _counts_positions(x: Var, depth: int) -> bool:
-    """Whether `x` is computed from ranges and constants alone, so that comparing it gives long runs."""
-    node = made_by(x, "Range", *_ELEMENTWISE)
-    if node is None or node.op_type == "Range":
-        return node is not None
-    computed = [each for each in inputs_of(x, node) if each is not None and not is_constant(each)]
-    return depth > 0 and all(_counts_positions(each, depth - 1) for each in computed)
 
 
 def _is_irregular(mask: Var, depth: int = 5) -> bool:
@@ -40,7 +30,7 @@ def _is_irregular(mask: Var, depth: int = 5) -> bool:
         return depth > 0 and any(_is_irregular(each, depth - 1) for each in operands if each.dtype == bool)
     if node.op_type == "Equal" and operands[0].dtype is not None and operands[0].dtype.kind == "f":
         return False
-    return not any(_counts_positions(each, depth) for each in operands)
+    return not any(map(counts_positions, operands))  # which give long runs
 
 
 def _has_full_mask(node: Node) -> bool:

@@ -9,6 +9,8 @@ from onnx import TensorProto
 from graph_builder.dims import Size
 from graph_builder.dsl.var import Var
 from graph_builder.ir.node import Node
+from graph_builder.ops import Trait, having
+from graph_builder.passes.queries import inputs_of, is_constant, made_by
 from graph_builder.passes.rules.built_in import BuiltIn, rule
 from graph_builder.passes.rules.reshapes import view_as
 from graph_builder.passes.rules.typed_op import op
@@ -18,6 +20,7 @@ from graph_builder.types import Array
 SHORT = 8  # up to this size, an axis costs more for each row than for its elements
 _MANY = 2048  # steps of some nanoseconds each, which outweigh a few more nodes
 _BATCH = 64
+_ELEMENTWISE = ("Cast", *having(Trait.BROADCASTS | Trait.UNARY | Trait.RESHAPES))
 # Types that every kernel here takes. A node between two of float16 would add a rounding.
 _TYPES = frozenset(getattr(TensorProto, name) for name in ("BOOL", "UINT8", "INT32", "INT64", "FLOAT", "DOUBLE"))
 
@@ -46,6 +49,15 @@ def selects(*patterns: Function, screen: Callable[[Node], bool] | None = None) -
         )
 
     return rule(*patterns, since=15, screen=is_candidate)
+
+
+def counts_positions(x: Var, depth: int = 5) -> bool:
+    """Whether `x` is computed from ranges and constants alone."""
+    node = made_by(x, "Range", *_ELEMENTWISE)
+    if node is None or node.op_type == "Range":
+        return node is not None
+    computed = [each for each in inputs_of(x, node) if each is not None and not is_constant(each)]
+    return depth > 0 and all(counts_positions(each, depth - 1) for each in computed)
 
 
 def flat(x: Var) -> Var:
