@@ -28,6 +28,7 @@ from graph_builder.passes import (
     peepholes,
     shape_computations,
     slices_to_split,
+    store_sinking,
     tied_weights,
     transpose_propagation,
     value_info,
@@ -120,6 +121,7 @@ LAST_RESORTS = (
     Pass("shorten_sorts", "simplify", lambda c: peepholes.shorten_sorts(c.emitter)),
     Pass("max_pool_checks", "simplify", _drop_max_pool_checks),
     Pass("drop_zero_states", "simplify", lambda c: peepholes.drop_zero_states(c.emitter)),
+    Pass("sink_stores", "simplify", lambda c: store_sinking.sink_stores(c.emitter)),
     Pass("push_transposes", "simplify", transpose_propagation.push_transposes),
     Pass("group_query_attention", "simplify", _update_caches_in_place),
 )

@@ -7,6 +7,10 @@ case of no writes: the body captures it.
 import math
 from collections.abc import Sequence
 
+from onnx import TensorProto
+
+from graph_builder.emit.emitter import Emitter
+from graph_builder.errors import GraphBuilderError
 from graph_builder.ir.node import Node
 from graph_builder.ir.provenance import MARK
 from graph_builder.ir.value import Value
@@ -58,6 +62,20 @@ def sink_writes(builder: TransformBuilder, node: Node, inputs: Sequence[Value | 
     return [found[value].value for value in node.outputs]
 
 
+def replace_by_sunk(emitter: Emitter, node: Node) -> None:
+    """Replaces a loop that overwrites parts of an array. Sums stay in the loop, since their order would change."""
+    builder = TransformBuilder(emitter)
+    with emitter.inserting_before(node):
+        writes = [write for state in loop_states(node) for write in _writes(builder, state) or ()]
+        if not writes or any(write.attrs.get("reduction") == "add" for write in writes):
+            return
+        results = builder.attempt(lambda: sink_writes(builder, node, node.inputs), GraphBuilderError)
+    if results is not None:
+        for old, new in zip(node.outputs, results, strict=True):
+            old.replace_all_uses_with(new)
+        node.destroy()
+
+
 def _writes(builder: TransformBuilder, state: LoopState) -> list[Node] | None:
     """The scatters that lead from a state to its next value, or None if it is not only written in a few places."""
     body, chain, writes = state.formal.graph, [state.result], []
@@ -70,6 +88,8 @@ def _writes(builder: TransformBuilder, state: LoopState) -> list[Node] | None:
         return None
     if not writes:
         return writes
+    if state.formal.elem_type == TensorProto.STRING:  # in onnxruntime 1.23, a Loop that stacks strings crashes
+        return None
     readers = sum(_needs_elements(reader) for value in chain for reader, _ in value.uses)
     if readers + sum(value in chain for value in body.outputs) > len(chain):
         return None
