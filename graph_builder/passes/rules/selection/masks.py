@@ -118,9 +118,10 @@ def search_for_end(positions: Var, end: Var) -> Var | None:
     mask = None if found is None else _found_by(found)
     if found is None or mask is None or mask.ndim != 1 or not _only_ends_are_read(found):
         return None
-    flags = mask.astype(np.uint8)
-    # With `select_last_index`, ArgMax takes ten times as long.
-    index = flags.argmax() if number(end) == 0 else op.Size(mask) - 1 - flags[::-1].argmax()
+    # ArgMax is vectorized for int32, but not with `select_last_index`.
+    is_first = number(end) == 0
+    distance = (mask if is_first else mask[::-1]).astype(np.int32).argmax()
+    index = distance if is_first else op.Size(mask) - 1 - distance
     return failing_unless(op.Gather(mask, index), index, "the index is out of range, since no element is true")
 
 
