@@ -112,7 +112,7 @@ class _Folder:
             if content is None or not _INTEGERS.issuperset(map(type, content)) or value.elem_type not in EXACT_TYPES:
                 return None
             if (key := (value._type, content)) not in self._tensors:
-                self._tensors[key] = Tensor(np.array(content, DTYPES[value.elem_type]).reshape(value.shape))  # type: ignore[arg-type]
+                self._tensors[key] = Tensor(np.array(content, DTYPES[value.elem_type]).reshape(value.shape))
             tensors.append(self._tensors[key])
         return tensors
 

@@ -105,8 +105,9 @@ FOLDING = (
         ),
     ),
 )
+# Once, before the rounds: exporters write each small constant anew for every use.
 SHARING = (Pass("common_subexpressions", "simplify", lambda c: cse.merge_constant_nodes(c.emitter.root)),)
-BOUNDS = Pass("implied_sizes", "simplify", lambda c: c.bounds and c.bounds.visit_all())
+BOUNDS = Pass("implied_sizes", "simplify", lambda c: c.bounds.visit_all() if c.bounds else None)
 BEFORE_RULES = (
     *FOLDING,
     Pass("duplicate_initializers", "simplify", lambda c: c.duplicates.merge(c.emitter.root)),

@@ -138,9 +138,10 @@ class Reader:
         """A node for `graph`, wired to the values that its names mean there, and not attached yet."""
         inputs: list[Value | None] = []
         outputs: list[str] = []
-        op_type, node_name, attrs, attributes, metadata, names = "", "", NO_ATTRS, [], None, graph.names
+        unshared: Sequence[AttributeProto] = ()
+        op_type, node_name, attrs, metadata, names = "", "", NO_ATTRS, None, graph.names
         others: dict[str, Any] = {}
-        for field, held in proto.ListFields():  # in the order of their numbers, so the inputs come first
+        for field, held in proto.ListFields():
             if field is _INPUT:
                 for name in held[:]:
                     inputs.append(names.get(name) or (name_resolution.refer(graph, name) if name else None))
@@ -152,17 +153,17 @@ class Reader:
                 op_type = held
             elif field is _ATTRIBUTE:
                 attrs = self._shared_attributes(held[:], graph) or NO_ATTRS
-                attributes = held[:] if attrs is NO_ATTRS else []
+                unshared = held[:] if attrs is NO_ATTRS else ()
             elif field is _METADATA:
                 metadata = _pairs(held[:])
             else:
                 others[field.name] = held
-        if attributes:
-            attrs = {each.name: self.attribute(each, graph) for each in attributes}
+        if unshared:
+            attrs = {each.name: self.attribute(each, graph) for each in unshared}
         node = blank().wire(op_type, "", tuple(inputs), attrs, tuple([_loaded(graph, name) for name in outputs]))
         node.name, node._metadata = node_name, metadata
-        if attributes or (others and any(others.values())):
-            _set_rare_fields(node, others, attributes)
+        if unshared or (others and any(others.values())):
+            _set_rare_fields(node, others, unshared)
         node.extra = others or None
         return node
 
