@@ -16,13 +16,11 @@ BOUNDING = ("Conv", "Reshape")  # the operators that imply bounds
 
 
 class ImpliedBounds:
-    """Collects the bounds during a sweep that infers the main graph. Each holds for the nodes that follow at once.
-
-    Those before it keep sound types, which the next round sharpens.
-    """
+    """Collects the bounds during a sweep that infers the main graph, so that the nodes after each are inferred once."""
 
     def __init__(self, inference: Inference) -> None:
         self._inference = inference
+        self._outdated: Node | None = None  # the last node that was inferred without one of the bounds
         self._seen: set[tuple[object, ...]] = set()
 
     def visit(self, node: Node) -> None:
@@ -43,11 +41,25 @@ class ImpliedBounds:
         if model.assumptions is not before:
             inference.forget()
             inference.node(node)
+            self._outdated = node
 
     def visit_all(self) -> None:
         for node in self._inference.root:
             if node._op_type in BOUNDING:
                 self.visit(node)
+
+    def settle(self) -> None:
+        """Infers again what came before a bound was known, and the rest if that changes. It may find more bounds."""
+        while self._outdated is not None:
+            last, self._outdated, changed = self._outdated, None, False
+            for node in self._inference.root:
+                before = [(value.type, value.content) for value in node.outputs]
+                self._inference.node(node)
+                if node._op_type in BOUNDING:
+                    self.visit(node)
+                changed = changed or not same(before, [(value.type, value.content) for value in node.outputs])
+                if node is last and not changed and self._outdated is None:
+                    break
 
 
 def _positive_sizes(node: Node, inference: Inference) -> list[Dim]:

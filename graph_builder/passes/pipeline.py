@@ -107,13 +107,14 @@ FOLDING = (
 )
 # Once, before the rounds: exporters write each small constant anew for every use.
 SHARING = (Pass("common_subexpressions", "simplify", lambda c: cse.merge_constant_nodes(c.emitter.root)),)
-BOUNDS = Pass("implied_sizes", "simplify", lambda c: c.bounds.visit_all() if c.bounds else None)
+BOUNDS = Pass("implied_sizes", "simplify", lambda c: c.bounds.settle() if c.bounds else None)
 BEFORE_RULES = (
     *FOLDING,
     Pass("duplicate_initializers", "simplify", lambda c: c.duplicates.merge(c.emitter.root)),
     Pass("common_subexpressions", "simplify", lambda c: cse.merge_common_nodes(c.emitter.inference, c.emitter.root)),
     Pass("trim_outputs", "simplify", lambda c: cleanup.trim_outputs(c.emitter.root)),
     *CLEANING,
+    BOUNDS,
 )
 AFTER_RULES = (
     Pass("shape_computations", "simplify", lambda c: shape_computations.share_shape_computations(c.emitter)),
@@ -142,7 +143,6 @@ def _check_skipped(request: Request) -> None:
 
     named: list[Pass | Rule] = [
         *TYING,
-        BOUNDS,
         *BEFORE_RULES,
         *AFTER_RULES,
         *LAST_RESORTS,
@@ -337,7 +337,8 @@ class _Run:
         model, assumed = self._model, self._model.assumptions
         if not self._is_on(FOLDING[-1]):  # which infers, and collects the bounds, as it goes
             context.emitter.inference.run()
-            self._passes([BOUNDS], context)
+            if context.bounds:
+                context.bounds.visit_all()
         self._passes(BEFORE_RULES, context)
         context.forget_steps()
         changed = self._rewrite(rewriter, rules) | self._passes(AFTER_RULES, context)
