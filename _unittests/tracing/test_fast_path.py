@@ -4,6 +4,7 @@ import copy
 import random
 
 import numpy as np
+import onnx
 import pytest
 from oracle import run
 
@@ -51,7 +52,7 @@ def outcome(function, operands):
             g.output(part.real)
     except (gb.GraphBuilderError, TypeError, ValueError, OverflowError) as error:
         return type(error), str(error)
-    return seen, str(g)
+    return seen, onnx.printer.to_text(g.to_onnx())
 
 
 @pytest.mark.parametrize("statement", STATEMENTS + CALLS)

@@ -41,7 +41,8 @@ def operate_directly(name: str, operands: Sequence[Any]) -> Any:
             return call_directly(_OPERATORS[name], operands, first)
         if type(first) is np.ndarray:
             return None
-    if name not in _OPERATORS or (name in COMPARISONS and type(first) not in _ARRAYS):  # Python would mirror it
+    is_mirrored = name in COMPARISONS and (type(first) not in _ARRAYS or type(operands[1]) is Scalar)
+    if name not in _OPERATORS or is_mirrored:
         return None
     if name == "pow" and type(first) in _ARRAYS and first.dtype == bool:  # NumPy's shortcut for squares
         return None

@@ -46,7 +46,9 @@ class _Replaced:
 def _find_object(name: str) -> object:
     """None if its module has not been imported, or if this version of the library lacks it."""
     module, _, path = name.partition(":")
-    found = reduce(lambda owner, attribute: getattr(owner, attribute, None), path.split("."), sys.modules.get(module))
+    first, *rest = path.split(".")
+    found = getattr(sys.modules.get(module), "__dict__", {}).get(first)  # a module's `__getattr__` may import or warn
+    found = reduce(lambda owner, attribute: getattr(owner, attribute, None), rest, found)
     return getattr(found, "__func__", found)
 
 

@@ -95,6 +95,7 @@ class Trace:
         """At the end, so that only the buffers that the code itself has kept stay alive."""
         for table in (self.proxies, self.plain_arrays, self.births, self.owners, self.unordered, self.mixed):
             table.clear()
+        self.choices.clear()
         self.watched = {}
         self.concrete = ConcreteArrays(self.any_var)
 
