@@ -33,3 +33,15 @@ print(*sys.modules)
     assert "graph_builder.ops.standard.softmax" in loaded
     assert "graph_builder.ops.standard.recurrent" not in loaded
     assert not [name for name in loaded if name.startswith("graph_builder.emit.workarounds.openvino.")]
+
+
+def test_a_simple_trace_loads_little_and_asks_no_module_for_what_it_lacks():
+    program = """
+import sys, types, numpy as np, graph_builder as gb
+sys.modules["bottleneck"] = library = types.ModuleType("bottleneck")
+library.__getattr__ = lambda name: name.startswith("__") or sys.exit(name)
+gb.trace(lambda x: np.tanh(x + 1))(gb.GraphBuilder().input("x", "float32", ("n", 4)))
+print(*sys.modules)
+"""
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert not {"graph_builder.run.fetch", "graph_builder.transforms.batching"} & set(loaded)
