@@ -10,6 +10,7 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -67,7 +68,10 @@ def report() -> str:
         folder = Path(scratch)
         for tool in (_ours, _official):
             tool(torch.nn.Linear(2, 2), {"input": torch.ones(3, 2)}, {"input": {0: "batch"}}, folder / "first.onnx")
-        small = {name: _measure(architectures.small(name), folder) for name in architectures.SMALL}
+        small = {}
+        for name in architectures.SMALL:
+            with suppress(torch.onnx.OnnxExporterError):
+                small[name] = _measure(architectures.small(name), folder)
         rows = {
             f"{len(small)} small ones, geometric mean": tuple(
                 map(statistics.geometric_mean, zip(*small.values(), strict=True))
@@ -79,7 +83,8 @@ def report() -> str:
         ):
             rows[f"{worst}, the worst of them in one ratio"] = small[worst]
         rows |= {title: _measure(architectures.published(name), folder) for title, name in _PUBLISHED.items()}
-    return table(
+    refused = [name for name in architectures.SMALL if name not in small]
+    return f"Left out, since the official exporter refuses them: {', '.join(refused) or 'none'}.\n\n" + table(
         ["model", "ours, s", "official, s", "converting", "running"],
         [[name, f"{a:.2f}", f"{b:.1f}", f"{a / b:.2f}", f"{running:.2f}"] for name, (a, b, running) in rows.items()],
     )
