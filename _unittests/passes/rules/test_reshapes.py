@@ -156,12 +156,12 @@ def test_a_part_of_that_shape_is_not_all_of_it():
 
 
 def test_a_reduction_keeps_the_axis_that_is_put_back():
-    model = model_of("float[N, 2, 3] x", "a = ReduceSum <keepdims = 0> (x, at_m1)  y = Unsqueeze(a, at_2)")
+    model = model_of("float[5, 2, 3] x", "a = ReduceSum <keepdims = 0> (x, at_m1)  y = Unsqueeze(a, at_2)")
     assert_fires(reshapes.keep_reduced_axes, model, "ReduceSum")
 
 
 def test_an_axis_that_is_put_elsewhere_stays():
-    model = model_of("float[N, 2, 3] x", "a = ReduceSum <keepdims = 0> (x, at_m1)  y = Unsqueeze(a, at_0)")
+    model = model_of("float[5, 2, 3] x", "a = ReduceSum <keepdims = 0> (x, at_m1)  y = Unsqueeze(a, at_0)")
     assert_declines(reshapes.keep_reduced_axes, model)
 
 
