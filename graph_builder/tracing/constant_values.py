@@ -18,12 +18,12 @@ def constant_values(var: Var) -> NDArray[np.generic] | None:
     model, value = emitter_of(var).model, var.value
     if not _depends_on_constants_alone(model, value):
         return None
-    known: NDArray[np.generic] | None = var.constant
-    if known is not None or value.graph is not model.graph:
+    if (known := var.constant) is not None or value.graph is not model.graph:
         return known
     from graph_builder.run.fetch import compute
 
-    return compute(model, {}, [value])[0]
+    values: NDArray[np.generic] = compute(model, {}, [value])[0]
+    return values
 
 
 def _depends_on_constants_alone(model: Model, value: Value) -> bool:
