@@ -16,8 +16,8 @@ def with_ties(shape, dtype, specials=()):
     return x
 
 
-def built(function, x, shape=None, opset=21):
-    g = gb.GraphBuilder(opset)
+def built(function, x, shape=None):
+    g = gb.GraphBuilder(21)
     results = function(g.input("x", x.dtype, shape or ("n", *x.shape[1:])))
     for result in results if isinstance(results, tuple) else [results]:
         g.output(result)
@@ -57,6 +57,7 @@ def test_a_short_sort(length, specials):
 def test_a_network_keeps_the_zeros_of_both_signs():
     x = np.where(np.random.default_rng(0).random((301, 7)) < 0.5, 0.0, -0.0)
     np.testing.assert_array_equal(np.signbit(run(built(np.sort, x), x=x)[0]).sum(1), np.signbit(x).sum(1))
+    np.testing.assert_array_equal(np.signbit(run(built(lambda x: np.sort(x, stable=True), x), x=x)[0]), np.signbit(x))
 
 
 def test_the_gradient_of_a_network_follows_the_stable_order():

@@ -19,7 +19,7 @@ from graph_builder.numpy.common.arguments import as_size
 from graph_builder.numpy.common.assertions import require_at_least
 from graph_builder.numpy.common.lookup_tables import lookup
 from graph_builder.numpy.common.producers import operands, producer
-from graph_builder.numpy.common.promotion import as_var, select
+from graph_builder.numpy.common.promotion import as_var
 from graph_builder.numpy.common.static_types import op, xp
 from graph_builder.numpy.complex.complex_var import AnyVar, ComplexVar, real_part, zp
 
@@ -53,7 +53,7 @@ def forward(x: AnyVar, half: bool = False) -> ComplexVar:
     if isinstance(x, ComplexVar):
         return y
     # Where the spectrum of a real signal is real, rounding would otherwise decide between the angles π and -π.
-    return ComplexVar(y.real, select(_is_own_conjugate(like, n, count), 0, y.imag))
+    return ComplexVar(y.real, y.imag - y.imag * _is_own_conjugate(like, n, count))  # faster than Where, and never -0.0
 
 
 def backward(z: ComplexVar) -> ComplexVar:

@@ -16,7 +16,7 @@ from graph_builder.numpy.common.promotion import as_var, widened
 from graph_builder.numpy.common.registration import on_arrays
 from graph_builder.numpy.common.static_types import Count, Counts, op, xp
 from graph_builder.numpy.creation.ranges import arange
-from graph_builder.ops.composite.sort import Sort, guarded_top_k, may_hold_nan, nan_as_infinity
+from graph_builder.ops.composite.sort import Sort, guarded_top_k, may_hold_nan, nan_as_infinity, suits_network
 
 _LONGEST_SORTED = 256  # a partition of an axis up to this size sorts it, as NumPy's does on most processors
 
@@ -92,7 +92,8 @@ def sort(
 ) -> Var:
     _check_method(kind, order)
     x, axis = flat_or_along(a, axis)
-    if descending or dtype_of(x).kind == "O" or x.shape is None:
+    is_stable = stable or str(kind)[:1].lower() in ("m", "s")  # a network is not, which shows in the signs of zeros
+    if descending or dtype_of(x).kind == "O" or x.shape is None or (is_stable and suits_network(x, axis)):
         return op.GatherElements(x, _order(x, axis, descending), axis=axis)
     if x.dtype.kind != "f":
         return top_k(x, x.shape[axis], axis, largest=False)[0]
