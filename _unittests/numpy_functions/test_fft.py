@@ -112,13 +112,37 @@ def test_the_gradient_of_a_free_length():
             np.testing.assert_allclose(session.run(None, {"x": data})[0], 2 * data.size * data, atol=1e-6)
 
 
+def optimized_like_the_source(source, x):
+    """The operators of the optimized model."""
+    g = assert_transforms(source, x, ("batch", x.shape[1]))
+    model = gb.optimize(g.to_onnx())
+    np.testing.assert_allclose(run(model, x=x)[0], run(g, x=x)[0], rtol=1e-5, atol=1e-5)
+    return op_types(model)
+
+
 @pytest.mark.parametrize(
-    ("source", "products"),
-    [("x * np.hanning(16)", 0), ("np.hanning(16) * x", 0), ("x * x[0]", 1), ("x[:, :1] * np.hanning(16)", 1)],
+    ("source", "is_folded"),
+    [
+        ("x * np.hanning(128)", True),
+        ("np.hanning(128) * x", True),
+        ("x * x[0]", False),
+        ("x[:, :1] * np.hanning(128)", False),
+    ],
 )
-def test_a_constant_window_is_folded_into_the_matrix(source, products):
-    g = assert_transforms(f"rfft({source})", sample((3, 16), "float64"), ("batch", 16))
-    assert op_types(gb.optimize(g.to_onnx())).count("Mul") == products
+def test_a_constant_window_is_folded_into_the_matrix(source, is_folded):
+    x = sample((3, 128), "float64")
+    model = gb.optimize(assert_transforms(f"rfft({source}).real", x, ("batch", 128)).to_onnx())
+    np.testing.assert_allclose(run(model, x=x)[0], np.fft.rfft(eval(source)).real, atol=1e-9)
+    assert [node.input[0] == "x" for node in model.graph.node if node.op_type == "MatMul"] == [is_folded]
+
+
+def test_gradients_reach_the_windowed_frames_and_the_magnitudes():
+    g, data = gb.GraphBuilder(), sample(16, "float64")
+    frames = g.input("x", np.float64, (16,)) * np.hanning(16)
+    magnitudes = abs(np.fft.fft(frames))
+    g.output(np.stack([gb.grad((magnitudes**2).sum(), each) for each in (frames, magnitudes)]), "y")
+    windowed = data * np.hanning(16)
+    np.testing.assert_allclose(run(g, x=data)[0], [32 * windowed, 2 * abs(np.fft.fft(windowed))], atol=1e-9)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -126,7 +150,7 @@ def test_a_constant_window_is_folded_into_the_matrix(source, products):
     ("source", "roots"), [("abs(rfft(x)) ** 2", 0), ("np.square(abs(fft(x)))", 0), ("abs(rfft(x)) ** 3", 1)]
 )
 def test_a_power_spectrum_takes_no_root(source, roots, dtype):
-    assert op_types(assert_transforms(source, sample((3, 8), dtype)).to_onnx()).count("Sqrt") == roots
+    assert optimized_like_the_source(source, sample((3, 8), dtype)).count("Sqrt") == roots
 
 
 def test_a_free_length_is_batched():

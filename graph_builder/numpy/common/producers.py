@@ -5,14 +5,14 @@ from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
 
 
-def producer_of(value: Value | None, op_type: str, domain: str = "") -> Node | None:
-    """The node that computes a value, if it is of this operator."""
+def producer_of(value: Value | None, op_type: str) -> Node | None:
+    """The node that computes a value, if it is of this standard operator."""
     node = value and value.producer
-    return node if node and (node.domain, node.op_type) == (domain, op_type) else None
+    return node if node and (node.domain, node.op_type) == ("", op_type) else None
 
 
-def producer(x: Var, op_type: str, domain: str = "") -> Node | None:
-    return producer_of(readable(emitter_of(x), x), op_type, domain)
+def producer(x: Var, op_type: str) -> Node | None:
+    return producer_of(readable(emitter_of(x), x), op_type)
 
 
 def operands(x: Var, node: Node) -> list[Var]:

@@ -4,13 +4,16 @@ import math
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
+
 from graph_builder.dims import same
 from graph_builder.dsl.var import Var
 from graph_builder.numpy.common.promotion import select
 from graph_builder.numpy.common.static_types import Number, xp
 from graph_builder.numpy.complex.complex_var import AnyVar, ComplexVar, as_complex, real_part, zp
 from graph_builder.numpy.mathematics.arithmetic import repeated_squaring
-from graph_builder.ops.composite.elementary import Modulus
+
+_TINY = 1e-300  # under a square root, it is lost in rounding, and keeps the derivative at zero finite
 
 
 def _from_parts(real: Var, imag: Var) -> ComplexVar:
@@ -48,7 +51,13 @@ def _divide(a: AnyVar, b: AnyVar) -> AnyVar:
 
 
 def _absolute(z: ComplexVar) -> Var:
-    return Modulus(z.real, z.imag)
+    if z.dtype == np.complex64:  # the square of any float32 fits a float64
+        x, y = z.real.astype(np.float64), z.imag.astype(np.float64)
+        return xp.sqrt(x * x + y * y + _TINY).astype(np.float32)
+    size = abs(z.real) + abs(z.imag)
+    scale = select(size < 1e-100, 2.0**600, select(size > 1e100, 2.0**-600, 1.0))
+    x, y = z.real * scale, z.imag * scale
+    return xp.sqrt(x * x + y * y + _TINY) / scale
 
 
 def _sign(z: ComplexVar) -> ComplexVar:

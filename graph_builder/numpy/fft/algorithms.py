@@ -18,14 +18,13 @@ from graph_builder.errors import OpsetError
 from graph_builder.numpy.common.arguments import as_size
 from graph_builder.numpy.common.assertions import require_at_least
 from graph_builder.numpy.common.lookup_tables import lookup
-from graph_builder.numpy.common.producers import operands, producer
-from graph_builder.numpy.common.promotion import as_var
+from graph_builder.numpy.common.promotion import as_var, select
 from graph_builder.numpy.common.static_types import op, xp
 from graph_builder.numpy.complex.complex_var import AnyVar, ComplexVar, real_part, zp
 
 NEEDS_POINTS = "a Fourier transform needs at least one point"
 _FIRST_DFT = 17
-_LONGEST_MATMUL = 512  # up to this length, one MatMul is faster than two shorter transforms
+_LONGEST_MATMUL = 512  # of a transform or a stage. A real one in float32 is faster up to here than two stages
 _RADIX = 64  # up to this length, a stage's MatMul costs no more than its other nodes
 # With a free length, DFT is faster for shorter rows, or fewer points in all: it is done before the tables are computed.
 _SHORTEST_FREE, _FEWEST_POINTS = 16, 2048
@@ -43,7 +42,7 @@ def forward(x: AnyVar, half: bool = False) -> ComplexVar:
     like, n = real_part(x), x.shape[-1]
     count = n // 2 + 1 if half else n
     if _is_short(x, n, count):
-        return _by_matrix(x, _dft_matrix(like, n, n, count))
+        return zp.matmul(x, _dft_matrix(like, n, n, count))
     if not isinstance(n, int):
         y = _of_free_length(x, count)
     elif max(factors := _fixed_factors(n)) <= _LONGEST_MATMUL:
@@ -53,7 +52,7 @@ def forward(x: AnyVar, half: bool = False) -> ComplexVar:
     if isinstance(x, ComplexVar):
         return y
     # Where the spectrum of a real signal is real, rounding would otherwise decide between the angles π and -π.
-    return ComplexVar(y.real, y.imag - y.imag * _is_own_conjugate(like, n, count))  # faster than Where, and never -0.0
+    return ComplexVar(y.real, select(_is_own_conjugate(like, n, count), 0, y.imag))
 
 
 def backward(z: ComplexVar) -> ComplexVar:
@@ -117,16 +116,6 @@ def _dft_matrix(like: Var, n: Size, rows: Size, columns: Size) -> ComplexVar:
         entries = _roots(like, n, _iota(like, n))
     powers = op.Mod(_iota(like, rows)[:, None] * _iota(like, columns), n)
     return entries.map(lambda part: lookup(part, powers))
-
-
-def _by_matrix(x: AnyVar, matrix: ComplexVar) -> ComplexVar:
-    """A constant window, by which `x` was multiplied, is folded into the matrix."""
-    product = producer(x, "Mul") if isinstance(x, Var) else None
-    factors = operands(real_part(x), product) if product else []
-    for signal, window in zip(factors, factors[::-1], strict=True):
-        if window.constant is not None and same(window.shape, x.shape[-1:]) and same(signal.shape, x.shape):
-            return zp.matmul(signal, matrix * window[:, None])
-    return zp.matmul(x, matrix)
 
 
 def _fixed_factors(n: int) -> list[int]:

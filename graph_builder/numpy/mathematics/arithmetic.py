@@ -12,11 +12,9 @@ from graph_builder.dsl.assertions import failing_unless
 from graph_builder.dsl.control import while_loop
 from graph_builder.dsl.var import Var
 from graph_builder.errors import DTypeError
-from graph_builder.numpy.common.producers import operands, producer
 from graph_builder.numpy.common.promotion import as_var, compute, float_test, is_integral, numeric_or_logical, select
 from graph_builder.numpy.common.static_types import op, xp
 from graph_builder.numpy.ufuncs.type_resolution import register_ufuncs
-from graph_builder.schemas import COMPOSITE
 
 _Base = TypeVar("_Base")
 
@@ -83,17 +81,7 @@ def repeated_squaring(base: _Base, exponent: int, multiply: Callable[[Any, Any],
     return result
 
 
-def _square(x: Var) -> Var:
-    """That of a complex number's absolute value, as in a power spectrum, needs no root."""
-    if node := producer(x, "Modulus", COMPOSITE):
-        real, imag = operands(x, node)
-        return real * real + imag * imag
-    return x * x
-
-
 def _power(a: Var, b: Var) -> Var:
-    if producer(a, "Modulus", COMPOSITE) and b.shape == () and b.constant == 2:
-        return _square(a)
     if is_integral(a) and any(isinstance(item, int) and item < 0 for item in b.value.content or ()):
         raise DTypeError("integers cannot be raised to negative powers. Cast the base to a float type.")
     if is_integral(a) and b.shape == () and (exponent := b.constant):  # a runtime's Pow rounds large integers
@@ -169,7 +157,7 @@ register_ufuncs(
         "absolute": numeric_or_logical("Abs", "Identity"),
         "fabs": partial(compute, "Abs"),
         "sign": _sign,
-        "square": _square,
+        "square": lambda x: x * x,
         "reciprocal": _reciprocal,
         "power": _power,
         "float_power": _power,

@@ -76,19 +76,6 @@ def _hypot_gradient(dy: Var, y: Var, a: Var, b: Var) -> tuple[Var, Var]:
 
 
 @elementwise()
-def Modulus(real: Var, imag: Var) -> Var:
-    """Of a complex number. It is faster than `Hypot`, and gives NaN where one part is infinite and the other NaN."""
-    tiny = 1e-300  # under a square root, it is lost in rounding, and keeps the derivative at zero finite
-    if real.dtype == np.float32:  # the square of any float32 fits a float64
-        x, y = real.astype(np.float64), imag.astype(np.float64)
-        return xp.sqrt(x * x + y * y + tiny).astype(np.float32)
-    size = abs(real) + abs(imag)
-    scale = xp.where(size < 1e-100, 2.0**600, xp.where(size > 1e100, 2.0**-600, 1.0))
-    x, y = real * scale, imag * scale
-    return xp.sqrt(x * x + y * y + tiny) / scale
-
-
-@elementwise()
 def Norm(total: Var, exponent: Var | None = None) -> Var:
     """The root that makes a norm of a sum of powers, by default the square root. Its gradient at 0 is 0."""
     return xp.sqrt(total) if exponent is None else total**exponent

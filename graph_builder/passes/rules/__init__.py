@@ -21,6 +21,7 @@ from graph_builder.passes.rules import (
     rotary,
     sequences,
     slices,
+    spectra,
     weight_fusion,
 )
 from graph_builder.passes.rules.built_in import BuiltIn
@@ -32,7 +33,7 @@ def rules_of(*families: object) -> list[BuiltIn]:
     return [each for family in families for each in vars(family).values() if isinstance(each, BuiltIn)]
 
 
-_SIMPLIFYING = rules_of(no_ops, arithmetic, casts, reshapes, slices, gathers, sequences)
+_SIMPLIFYING = rules_of(no_ops, arithmetic, casts, reshapes, slices, gathers, sequences, spectra)
 _FUSING = rules_of(activations, normalization, rotary, attention, attention_heads)
 _WEIGHT_FUSING = rules_of(weight_fusion, matmul)
 BUILT_IN = (*_SIMPLIFYING, *_FUSING, *_WEIGHT_FUSING)

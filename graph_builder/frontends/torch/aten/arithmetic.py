@@ -80,7 +80,7 @@ def power(base: Operand, exponent: Operand) -> AnyVar:
     if dtype.kind in "biu":
         return _integer_power(*promoted(base, exponent, dtype=np.int64 if dtype.kind == "b" else dtype))
     x, y = promoted(base, exponent)
-    return xp.power(x, y) if dtype in (np.float32, np.float64) or dtype.kind == "c" else op.Pow(x, y)
+    return xp.power(x, y) if dtype.kind == "c" else op.Pow(x, y)
 
 
 def _integer_power(base: Var, exponent: Var) -> Var:

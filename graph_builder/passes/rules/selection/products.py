@@ -9,7 +9,7 @@ from graph_builder.dims import at_least, same
 from graph_builder.dsl.typed_namespaces import xp
 from graph_builder.dsl.var import Var
 from graph_builder.infer.discontinuities import Rounding
-from graph_builder.passes.queries import any_call, inputs_of, ints_of, is_exclusive, made_by
+from graph_builder.passes.queries import any_call, inputs_of, ints_of, is_constant, is_exclusive, made_by
 from graph_builder.passes.rules.built_in import rule
 from graph_builder.passes.rules.selection.operands import are_many, shaped
 from graph_builder.passes.rules.typed_op import op
@@ -45,6 +45,23 @@ def tiny_matrices_by_entry(a: Var, b: Var, *, matched: Var) -> Var | None:
     terms = op.Mul(op.Reshape(left, [m, k, 1, -1]), op.Reshape(right, [k, n, -1]))
     entries = op.Reshape(op.Sum(*op.Split(terms, [1] * k, axis=1, outputs=k)) if at_least(k, 2) else terms, [m * n, -1])
     return shaped(op.Transpose(entries), matched, (b, 0, len(stack)), [m, n])
+
+
+def _is_table(x: Var, depth: int = 8) -> bool:
+    """Whether it is computed from constants alone, which a runtime does on loading."""
+    node = made_by(x, "GatherElements", "Reshape", "Unsqueeze", "Mod", "Mul", "Range") if depth else None
+    return node is not None and all(is_constant(each) or _is_table(each, depth - 1) for each in inputs_of(x, node))
+
+
+@rule(lambda x, window, table: op.MatMul(x * window, table), since=15, shared=True, rounding=Rounding.REGROUPED)
+def fold_window_into_table(x: Var, window: Var, table: Var) -> Var | None:
+    """The matrix of a Fourier transform stays out of the file, so it is no weight that a factor could be fused into."""
+    x, window = (window, x) if is_constant(x) else (x, window)
+    if not is_constant(window) or not _are_floats(x, window, table) or table.ndim != 2 or not _is_table(table):
+        return None
+    if not same((x.shape[-1:], window.shape), (table.shape[:1],) * 2):
+        return None
+    return op.MatMul(x, table * window[:, None])
 
 
 @rule(any_call("ReduceSum"), since=15, after=("Mul",), rounding=Rounding.REGROUPED)
