@@ -131,9 +131,9 @@ def optimized_like_the_source(source, x):
 )
 def test_a_constant_window_is_folded_into_the_matrix(source, is_folded):
     x = sample((3, 128), "float64")
-    model = gb.optimize(assert_transforms(f"rfft({source}).real", x, ("batch", 128)).to_onnx())
-    np.testing.assert_allclose(run(model, x=x)[0], np.fft.rfft(eval(source)).real, atol=1e-9)
-    assert [node.input[0] == "x" for node in model.graph.node if node.op_type == "MatMul"] == [is_folded]
+    model = gb.optimize(assert_transforms(f"(rfft({source}) * (1 + 2j)).real", x, ("batch", 128)).to_onnx())
+    np.testing.assert_allclose(run(model, x=x)[0], (np.fft.rfft(eval(source)) * (1 + 2j)).real, atol=1e-9)
+    assert [node.input[0] == "x" for node in model.graph.node if node.op_type == "MatMul"] == [is_folded] * 2
 
 
 def test_gradients_reach_the_windowed_frames_and_the_magnitudes():

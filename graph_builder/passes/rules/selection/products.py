@@ -53,15 +53,19 @@ def _is_table(x: Var, depth: int = 8) -> bool:
     return node is not None and all(is_constant(each) or _is_table(each, depth - 1) for each in inputs_of(x, node))
 
 
-@rule(lambda x, window, table: op.MatMul(x * window, table), since=15, shared=True, rounding=Rounding.REGROUPED)
-def fold_window_into_table(x: Var, window: Var, table: Var) -> Var | None:
-    """The matrix of a Fourier transform stays out of the file, so it is no weight that a factor could be fused into."""
-    x, window = (window, x) if is_constant(x) else (x, window)
-    if not is_constant(window) or not _are_floats(x, window, table) or table.ndim != 2 or not _is_table(table):
+def _windowed_transform(x: Var, window: Var, cos: Var, sin: Var) -> tuple[Var, Var]:
+    frames = op.Mul(x, window)
+    return op.MatMul(frames, cos), op.MatMul(frames, sin)
+
+
+@rule(_windowed_transform, since=15, after=("Mul",), rounding=Rounding.REGROUPED)
+def fold_window_into_tables(x: Var, window: Var, cos: Var, sin: Var) -> tuple[Var, ...] | None:
+    """The matrices of a Fourier transform stay out of the file, so they are no weights to fuse a factor into."""
+    if not is_constant(window) or not _are_floats(x, window, cos, sin) or not same(x.shape[-1:], window.shape):
         return None
-    if not same((x.shape[-1:], window.shape), (table.shape[:1],) * 2):
+    if not all(table.ndim == 2 and same(table.shape[:1], window.shape) and _is_table(table) for table in (cos, sin)):
         return None
-    return op.MatMul(x, table * window[:, None])
+    return tuple(op.MatMul(x, table * window[:, None]) for table in (cos, sin))
 
 
 @rule(any_call("ReduceSum"), since=15, after=("Mul",), rounding=Rounding.REGROUPED)
