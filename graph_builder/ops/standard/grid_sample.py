@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from graph_builder.dims import Size
 from graph_builder.errors import OpsetError, ShapeError
 from graph_builder.ops.argument_rules import canonicalizes, choices, implied_before
 from graph_builder.ops.axes import same_size
@@ -118,7 +119,7 @@ def channels_and_regions(call: Call) -> Iterator[BatchAxis]:
     yield from (BatchAxis([1], [1]), BatchAxis([None, 0, 0], [0]))
 
 
-def _region_samples(call: Call, axis: int, bins: int) -> tuple[Operand, Operand]:
+def _region_samples(call: Call, axis: int, bins: Size) -> tuple[Operand, Operand]:
     """Where the bins are sampled along an axis of the image, and the weights. Both are [regions, bins, samples].
 
     Without a `sampling_ratio`, each region gets as many samples as the largest needs, and the spare ones weigh 0.
