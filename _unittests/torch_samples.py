@@ -35,6 +35,8 @@ _PATIENCE = 120  # seconds for one sample
 _TOLERANCES = {"float64": (1e-6, 1e-7), "float32": (1e-3, 1e-3), "float16": (1e-2, 1e-2), "bfloat16": (5e-2, 5e-2)}
 # Only dtypes and shapes are compared where memory is left uninitialized, or the signs of vectors are open.
 _UNDETERMINED = ("*empty*", "*svd", "*eigh", "*_lowrank")
+# And where torch is off: its trigamma is finite at negative integers, and two Bessel functions have 7 digits.
+_INEXACT = {torch.int8: ["*polygamma"], torch.float64: ["special.bessel_j0", "special.bessel_y1"]}
 _OPEN_AT_TIES = ("topk", "kthvalue", "median", "nanmedian", "mode")  # their indices may be those of any equal element
 # Resized, their inputs lose a structure that torch relies on and does not check, such as a rank or an order.
 _FRAGILE = ("linalg.pinv.singular", "linalg.cholesky_ex", "lu_unpack", "nn.functional.embedding_bag")
@@ -109,8 +111,9 @@ class Sample(torch.nn.Module):
     def expected(self, inputs):
         """torch's results, and how many of them, from the first, have only one right value."""
         state = torch.get_rng_state()
-        results = [as_array(each) for each in self(*cloned(inputs))]
-        is_open = any(fnmatch.fnmatch(self.info.name, pattern) for pattern in _UNDETERMINED)
+        results = [as_array(_at_least_complex64(each)) for each in self(*cloned(inputs))]
+        patterns = (*_UNDETERMINED, *(_INEXACT.get(inputs[0].dtype, ()) if inputs else ()))
+        is_open = any(fnmatch.fnmatch(self.info.name, pattern) for pattern in patterns)
         if is_open or not torch.equal(state, torch.get_rng_state()):
             return results, 0
         has_ties = self.info.name in _OPEN_AT_TIES and len(inputs[0].unique()) < inputs[0].numel()
@@ -120,6 +123,10 @@ class Sample(torch.nn.Module):
         """Some of torch's kernels round each step to float16 or bfloat16. Their results in float32 are right too."""
         precise, _ = self.expected([x.float() if x.dtype in _HALVES else x for x in inputs])
         return [each.astype(result.dtype) for each, result in zip(precise, results, strict=True)]
+
+
+def _at_least_complex64(x):
+    return x.to(torch.complex64) if getattr(x, "dtype", None) == torch.complex32 else x
 
 
 def _converted(module, inputs, options):
