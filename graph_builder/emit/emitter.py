@@ -45,6 +45,8 @@ class Emitter(IRBuilder):
     def __init__(self, model: Model, root: Graph | None = None, conservative: bool = False) -> None:
         super().__init__(model, root, conservative)
         self.function_bodies: dict[tuple[str, bytes], Function] = {}
+        self.bypassed: set[Value] = set()  # some of their readers read what they were computed from instead
+        self.opaque: set[Value] = set()  # their producers are not matched, so that this does not happen to them
 
     def literal(self, literal: Any, elem_type: int = 0) -> Value:
         return literals.literal_value(self, literal, elem_type)

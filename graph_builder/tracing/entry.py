@@ -100,6 +100,8 @@ def _run(state: Trace, fn: Callable[..., object], args: tuple[object, ...], kwar
                 return item
         if not isinstance(item, (Var, ComplexVar)):
             return item
+        for part in _parts(item):  # the caller may want a gradient for it
+            emitter_of(part).opaque.add(part.value)
         return arrays[id(item)] if id(item) in arrays else arrays.setdefault(id(item), wrapped(item, Array))
 
     def result(item: object) -> object:
@@ -148,6 +150,10 @@ def _number_in_field(path: TreePath, leaf: object) -> tuple[TreePath, str] | Non
     return (path[fields[-1] :], repr(leaf)) if fields and isinstance(leaf, _NUMBERS) else None
 
 
+def _parts(x: Any) -> tuple[Any, ...]:
+    return (x.real, x.imag) if isinstance(x, ComplexVar) else (x,)
+
+
 def _prune(state: Trace, results: object) -> None:
     """Removes the nodes that nothing reads, such as the states that an array went through while it was filled."""
     if state.first is None or state.start is None:
@@ -157,7 +163,7 @@ def _prune(state: Trace, results: object) -> None:
         if state.has_regions and state.live_buffers():  # its paths' exceptions may have left dead arrays in cycles
             gc.collect(generation)
     contents = [*leaves(results), *(buffer.saved.state for buffer in state.live_buffers())]
-    parts = [part for x in contents for part in ((x.real, x.imag) if isinstance(x, ComplexVar) else (x,))]
+    parts = [part for x in contents for part in _parts(x)]
     kept = [*state.escaped, *(part.value for part in parts if isinstance(part, Var))]
     emitter, mark = emitter_of(state.first), state.start[0]
     prune(emitter, mark, [value for value in kept if emitter.can_read(value)])

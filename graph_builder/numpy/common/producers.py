@@ -12,7 +12,14 @@ def producer_of(value: Value | None, op_type: str) -> Node | None:
 
 
 def producer(x: Var, op_type: str) -> Node | None:
-    return producer_of(readable(emitter_of(x), x), op_type)
+    emitter = emitter_of(x)
+    value = readable(emitter, x)
+    return None if value in emitter.opaque else producer_of(value, op_type)
+
+
+def bypass(x: Var) -> None:
+    """Notes that a reader of `x` reads its producer's operands instead. A gradient for `x` would miss that path."""
+    emitter_of(x).bypassed.add(x.value)
 
 
 def operands(x: Var, node: Node) -> list[Var]:

@@ -4,7 +4,7 @@ from graph_builder.dims import same
 from graph_builder.dsl.var import Var, emitter_of, readable, sizes
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
-from graph_builder.numpy.common.producers import operands, producer
+from graph_builder.numpy.common.producers import bypass, operands, producer
 from graph_builder.numpy.common.promotion import select
 from graph_builder.numpy.indexing.segments import shaped_as
 from graph_builder.ops import Trait, has
@@ -56,8 +56,10 @@ class _IfConverter:
                 units = [None] * (self._mask.ndim - 1) if value.ndim > self.trailing else []
                 whole = value[(..., *units, *[slice(None)] * self.trailing)] if units else value
             elif (source := self._source(value)) is not None:
+                bypass(value)
                 whole = source
             else:
+                bypass(value)
                 node = key.producer
                 assert node is not None
                 inputs = [each and self.convert(Var(emitter, each)).value for each in node.inputs]

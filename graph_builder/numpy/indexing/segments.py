@@ -10,7 +10,7 @@ from typing import Any
 from graph_builder.dims import Dim, Size, at_least, same
 from graph_builder.dsl.var import Var
 from graph_builder.numpy.common.arguments import shape_with
-from graph_builder.numpy.common.producers import operands, producer
+from graph_builder.numpy.common.producers import bypass, operands, producer
 from graph_builder.numpy.common.static_types import op
 from graph_builder.numpy.indexing.getitem import picks_a_row, take_basic
 from graph_builder.numpy.manipulation.shapes import END, broadcast_to
@@ -55,8 +55,10 @@ def _segments(x: Var, axis: int, start: Size, stop: Size) -> list[Var]:
         if same(start, 0) and same(stop, x.shape[axis]):
             found.append(x)
         elif (sources := _sources(x, axis, start, stop)) is not None:
+            bypass(x)
             pending += reversed(sources)
         elif fill := _fill_of(x):
+            bypass(x)
             found.append(broadcast_to(x, fill[0], shape_with(x, axis, stop - start)))
         else:
             found.append(op.Slice(x, [start], [END if same(stop, x.shape[axis]) else stop], [axis]))
@@ -85,6 +87,7 @@ def take_from_segments(x: Var, items: Sequence[Any]) -> Any:
         sources = span and _sources(x, axis, *span)
         if not sources or len(sources) != 1:
             break
+        bypass(x)
         x, start, stop = sources[0]
         whole = same(start, 0) and same(stop, x.shape[axis])
         items[positions[axis]] = (slice(None) if whole else slice(start, stop)) if isinstance(item, slice) else start
@@ -115,11 +118,10 @@ def _concat_axis(x: Var) -> int | None:
 
 def _without_axis(x: Var, axis: int) -> Var | None:
     node = producer(x, "Unsqueeze")
-    return (
-        operands(x, node)[0]
-        if node and same([each.value.content for each in operands(x, node)[1:]], [(axis,)])
-        else None
-    )
+    if not node or not same([each.value.content for each in operands(x, node)[1:]], [(axis,)]):
+        return None
+    bypass(x)
+    return operands(x, node)[0]
 
 
 def _fill_of(x: Var) -> list[Var]:

@@ -11,7 +11,7 @@ from graph_builder.errors import ShapeError
 from graph_builder.ir.value import Value
 from graph_builder.numpy.common.arguments import along, axis_of, integers, size_list
 from graph_builder.numpy.common.assertions import require_at_least
-from graph_builder.numpy.common.producers import producer_of
+from graph_builder.numpy.common.producers import bypass, producer, producer_of
 from graph_builder.numpy.common.promotion import as_var
 from graph_builder.numpy.common.registration import on_arrays
 from graph_builder.numpy.common.static_types import Axes, Counts, op, xp
@@ -46,8 +46,8 @@ def _is_iota(value: Value | None) -> bool:
 
 def sliced_windows(x: Var, slices: dict[int, slice]) -> tuple[Var, dict[int, slice]]:
     """If `x` is a `sliding_window_view`, gathers just the windows that a slice keeps. Also gives the other slices."""
-    moved = producer_of(x.value, "Transpose")
-    gather = producer_of(moved.inputs[0] if moved else x.value, "Gather")
+    moved = producer(x, "Transpose")
+    gather = producer_of(moved.inputs[0], "Gather") if moved else producer(x, "Gather")
     add = gather and producer_of(gather.inputs[1], "Add")
     column = add and producer_of(add.inputs[0], "Unsqueeze")
     if not (gather and add and column and _is_iota(column.inputs[0]) and _is_iota(add.inputs[1])):
@@ -62,6 +62,7 @@ def sliced_windows(x: Var, slices: dict[int, slice]) -> tuple[Var, dict[int, sli
         or (position := list(perm).index(axis)) not in slices
     ):
         return x, slices
+    bypass(x)
     windows = _in_blocks(source, axis, starts[slices[position]], offsets, slices[position])
     return windows.transpose(list(perm)), {index: item for index, item in slices.items() if index != position}
 

@@ -12,7 +12,7 @@ from graph_builder.dsl.nested import Nested, from_parts, is_complex, vars_in
 from graph_builder.dsl.subgraphs import as_value
 from graph_builder.dsl.var import Var, emitter_of, readable
 from graph_builder.emit.emitter import Emitter
-from graph_builder.errors import DTypeError, ShapeError, SignatureError, at_users_line
+from graph_builder.errors import DTypeError, ShapeError, SignatureError, UnsupportedError, at_users_line
 from graph_builder.interop import native
 from graph_builder.ir.traversal import ancestry
 from graph_builder.ir.value import Value
@@ -46,6 +46,7 @@ def grad(y: Any, x: Any, seed: Any = None, stop: Any = ()) -> Any:
         builder, ys, xs = TransformBuilder(emitter), Nested(y), Nested(x)
         results, sources = _floats(emitter, ys, "y"), _floats(emitter, xs, "x")
         stopped = set(_values(emitter, Nested(list(stop) if isinstance(stop, (set, frozenset)) else stop), "stop"))
+        _check_all_paths_pass(emitter, {*sources, *stopped})
         seeds = [(result, _seed(builder, result, each)) for result, each in zip(results, _seeds(ys, seed), strict=True)]
 
         def gradients(wanted: Sequence[Value], held: set[Value]) -> list[Operand]:
@@ -129,6 +130,14 @@ def _floats(emitter: Emitter, nested: Nested, what: str) -> list[Value]:
                 f"only floats have gradients, and {what} has {value.name!r}, which is {value.type or '?'}."
             )
     return values
+
+
+def _check_all_paths_pass(emitter: Emitter, values: set[Value]) -> None:
+    if names := sorted(repr(value.name) for value in values & emitter.bypassed):
+        raise UnsupportedError(
+            f"indexing has read parts of {', '.join(names)} from what they were copied from, so a gradient would miss "
+            "those reads. Before such a Var is indexed, write `x = gb.op.Identity(x)`."
+        )
 
 
 def _dependent_parts(xs: Nested, sources: Sequence[Value]) -> Iterator[tuple[Value, Value]]:
