@@ -8,6 +8,7 @@ skipped. The work is done in a child process, since a runtime may crash.
 
 import argparse
 import contextlib
+import faulthandler
 import fnmatch
 import io
 import logging
@@ -276,6 +277,7 @@ def _work(names, first_index, dtype, options, pipe):
     """Sends (False, outcome) for what a crash would mean from here on, and (True, outcome) for a finished sample."""
     warnings.simplefilter("ignore")
     logging.disable(logging.CRITICAL)
+    faulthandler.disable()  # torch itself crashes on a sample, and the outcome says so
     torch.set_num_threads(1)
     for name in names:
         for index, module in samples(name, dtype, options).items():
