@@ -15,11 +15,11 @@ from graph_builder.numpy.common.promotion import as_var, promoted
 from graph_builder.numpy.common.registration import on_arrays
 from graph_builder.numpy.common.static_types import op, xp
 from graph_builder.numpy.sorting.sort import argsort, ranks, sort
+from graph_builder.ops.scatter_add import SCATTERS_EXTREMA
 
 _MOST_COMPARED = 12  # with more candidates than these, a search is faster than comparing with each
 _WIDEST_TABLE = 2**16
 _FEWEST_COUNTED = 256
-_SCATTERS_MINIMA = 18  # the first opset that does
 
 
 class UniqueAllResult(NamedTuple):
@@ -78,7 +78,7 @@ def _by_counting(x: Var, low: Var, span: Var) -> UniqueAllResult:
 def _of_integers(x: Var) -> UniqueAllResult:
     """Counting is ten to a hundred times as fast as the operator, where the range is narrow enough for it."""
     keys = x.astype(np.int64)
-    if emitter_of(x).opset < _SCATTERS_MINIMA or at_least(_FEWEST_COUNTED, x.size):
+    if emitter_of(x).opset < SCATTERS_EXTREMA or at_least(_FEWEST_COUNTED, x.size):
         return _by_operator(x, keys)
     wide = keys.astype(np.float64)  # whose reductions are right in every runtime, and whose span cannot overflow
     low, high = op.ReduceMin(wide, keepdims=0), op.ReduceMax(wide, keepdims=0)

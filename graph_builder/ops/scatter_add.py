@@ -14,7 +14,7 @@ from graph_builder.ops.operands import Operand
 from graph_builder.ops.tensor_ops import along, flat, framed, full, iota, sliced, spread, typed, wide
 from graph_builder.ops.transform_calls import Backward, Gradients, IndexedSlices, TransformCall
 
-SORTS, _SCATTERS_ADD, _SCATTERS_MAX = 11, 16, 18  # the opsets from which they do
+SORTS, _SCATTERS_ADD, SCATTERS_EXTREMA = 11, 16, 18  # the opsets from which they do
 _SHORT = 1024
 
 
@@ -105,7 +105,7 @@ def offsets_along(shape: Sequence[Size], indices: Operand, axis: int) -> Operand
 def last_updates(count: Size, positions: Operand) -> Operand:
     """For each of so many places, the last update that goes there. Updates count from 1, and 0 stands for none."""
     op = positions.op
-    if op.opset < _SCATTERS_MAX:
+    if op.opset < SCATTERS_EXTREMA:
         return _linked_lists(count, positions)[1]
     numbers = iota(op, positions.shape[0]) + 1
     return op.ScatterElements(full(op, [count], 0, TensorProto.INT64), positions, numbers, reduction="max")

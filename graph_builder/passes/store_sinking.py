@@ -3,13 +3,13 @@
 from graph_builder.emit.emitter import Emitter
 from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import RecursiveGraphIterator
+from graph_builder.ops.scatter_add import SCATTERS_EXTREMA
 
 _FEW_TRIPS = 32  # the write after the loop costs about as much as so many copies
-_SCATTERS_MAX = 18  # before this opset, finding the last write to each place takes a sort
 
 
 def sink_stores(emitter: Emitter) -> None:
-    if emitter.opset < _SCATTERS_MAX:
+    if emitter.opset < SCATTERS_EXTREMA:  # finding the last write to each place would take a sort
         return
     for node in reversed(list(filter(_scatters_often, RecursiveGraphIterator(emitter.root)))):  # inner loops first
         from graph_builder.transforms.loop_writes import replace_by_sunk  # few models need the transforms

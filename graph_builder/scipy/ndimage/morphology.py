@@ -16,6 +16,7 @@ from graph_builder.errors import UnsupportedError
 from graph_builder.numpy.common.lookup_tables import lookup
 from graph_builder.numpy.common.promotion import as_var
 from graph_builder.numpy.common.static_types import Number, Operand, op, xp
+from graph_builder.ops.scatter_add import SCATTERS_EXTREMA
 from graph_builder.scipy.ndimage.operands import Output, fixed, image
 from graph_builder.scipy.ndimage.rank_filters import extreme_of_windows
 from graph_builder.scipy.ndimage.windows import Mode, extended, margins
@@ -93,9 +94,9 @@ def _flood(seeds: Var, allowed: Operand) -> Var:
 
 
 def _is_flood(x: Any, mask: Any, iterations: Any, structure: Any, origin: Any) -> bool:
-    """Whether a dilation goes on until nothing changes, with the default structure. The scatter needs opset 18."""
+    """Whether a dilation goes on until nothing changes, with the default structure."""
     traced, ndim = vars_in([x, mask]), np.ndim(x)
-    if not traced or emitter_of(traced[0]).opset < 18 or vars_in([iterations, structure, origin]):
+    if not traced or emitter_of(traced[0]).opset < SCATTERS_EXTREMA or vars_in([iterations, structure, origin]):
         return False
     if not dims.at_least(0, iterations) or not ndim or np.shape(structure) != (3,) * ndim or np.any(origin):
         return False

@@ -40,11 +40,6 @@ def generalized_regressor(estimator: Any, method: str, x: Var | Sparse) -> Var:
     return scores if type(estimator._base_loss.link).__name__ == "IdentityLink" else op.Exp(scores)
 
 
-@converts("RANSACRegressor", "predict", takes=(Sparse,), handles_nan=True)
-def ransac(estimator: Any, method: str, x: Var | Sparse) -> Any:
-    return convert(estimator.estimator_, method, x, "estimator")
-
-
 @shared
 def _scores(estimator: Any, x: Var | Sparse) -> Var:
     """A column for each class, or one for two classes."""
