@@ -123,6 +123,7 @@ DECLINING = [
     ("select_without_branches", lambda x: np.where(abs(np.arange(x.size, like=x) - 2) > 1, x, 0), [("n",)]),
     ("gather_by_mask", lambda x: x[(x > 0).nonzero()[::-1]], [("n", "n")]),
     ("gather_by_mask", lambda x, y: x[(y > 0).nonzero()], [("n", 4), ("n", 3)]),
+    ("gather_by_mask", lambda x: x[at := (x > 0).nonzero()] * at[0].astype(x.dtype), [("n", "m")]),
     ("find_positions", lambda x: np.argwhere(x > 0), [("n", 2)]),
     ("search_for_end", lambda x: (at := np.flatnonzero(x != 1))[0] + at, [("n",)]),
     ("concat_planes", lambda x: np.stack([x, x], -1).transpose(2, 1, 0), [("n", "m")]),
@@ -163,6 +164,15 @@ def test_a_rank_is_right_whether_or_not_the_sample_brackets_it(fired):
     for x in (noise, noise[:1], noise[:7], noise.round(), np.sort(noise), np.append(noise, np.nan), *misleading):
         np.testing.assert_allclose(run(model, x=x)[0], ranks(x), rtol=1e-15)
     assert "bracket_by_sample" in fired
+
+
+@pytest.mark.parametrize(("length", "tests_the_length"), [("n", True), (9000, False)])
+def test_only_a_long_vector_is_sampled(length, tests_the_length):
+    g = gb.GraphBuilder()
+    g.output(np.median(g.input("x", np.float32, (length,))), "y")
+    model, x = gb.optimize(g.to_onnx()), np.random.default_rng(0).normal(size=9000).astype(np.float32)
+    assert ("Compress" in [node.op_type for node in model.graph.node]) != tests_the_length
+    assert run(model, x=x) == [np.median(x)]
 
 
 def test_a_dot_product_of_two_lengths_still_fails():

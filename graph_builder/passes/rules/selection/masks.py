@@ -9,6 +9,7 @@ from graph_builder.dsl.assertions import failing_unless
 from graph_builder.dsl.control import cond
 from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.ir.node import Node
+from graph_builder.ir.traversal import reaches
 from graph_builder.ops import Trait, having
 from graph_builder.passes.queries import inputs_of, made_by, number, same_op
 from graph_builder.passes.rules.built_in import rule
@@ -66,10 +67,24 @@ def _found_by(indices: Var) -> Var | None:
     return mask if mask is not None and mask.dtype == bool and mask.shape and are_many(mask.shape) else None
 
 
-def _gathered(x: Var, mask: Var | None) -> Var | None:
-    if mask is None or not same(mask.shape, x.shape[: mask.ndim]) or (rows := merged_rows(x, mask.ndim)) is None:
+def _only_gathers(indices: Var) -> bool:
+    """Whether GatherND alone needs what a NonZero found. If a scatter does too, the mask would be searched twice."""
+
+    def rearranges(node: Node, index: int) -> bool:
+        return node.op_type == "Concat" or (index == 0 and node.op_type in ("Transpose", "Gather", "Unsqueeze"))
+
+    def needs_them(node: Node, index: int) -> bool:
+        return not rearranges(node, index) and (node.op_type, index) != ("GatherND", 1)
+
+    return not reaches(indices.value, needs_them, rearranges, too_far=True)
+
+
+def _gathered(x: Var, indices: Var) -> Var | None:
+    mask = _found_by(indices)
+    if mask is None or not same(mask.shape, x.shape[: mask.ndim]) or not _only_gathers(indices):
         return None
-    return op.Gather(rows, _true_positions(mask))
+    rows = merged_rows(x, mask.ndim)
+    return None if rows is None else op.Gather(rows, _true_positions(mask))
 
 
 @selects(lambda x, index: op.GatherND(x, index))
@@ -79,14 +94,14 @@ def gather_by_mask(x: Var, index: Var) -> Var | None:
     if node is None or index.ndim != 2:
         return None
     if node.op_type == "Transpose":
-        return _gathered(x, _found_by(inputs_of(index, node)[0])) if node.attrs.get("perm") != (0, 1) else None
+        return _gathered(x, inputs_of(index, node)[0]) if node.attrs.get("perm") != (0, 1) else None
     picks = [made_by(each, "Gather") for each in index_arrays(inputs_of(index, node)) or ()]
     rows = [inputs_of(index, pick) for pick in picks if pick and not pick.attrs.get("axis")]
     mask = _found_by(rows[0][0]) if rows else None
     if mask is None or not same((len(picks), index.shape[1]), (mask.ndim, mask.ndim)):
         return None
     in_order = [(rows[0][0].value, axis) for axis in range(mask.ndim)]
-    return _gathered(x, mask) if [(found.value, number(axis)) for found, axis in rows] == in_order else None
+    return _gathered(x, rows[0][0]) if [(found.value, number(axis)) for found, axis in rows] == in_order else None
 
 
 def _only_ends_are_read(positions: Var) -> bool:

@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 
 from graph_builder.dims import at_least
+from graph_builder.dsl.control import cond
 from graph_builder.dsl.var import Var
 from graph_builder.passes.queries import any_call, inputs_of, is_exclusive, made_by
 from graph_builder.passes.rules.built_in import rule
 from graph_builder.passes.rules.typed_op import op
 
-_SHORTEST = 8192
+_SHORTEST = 8192  # for fewer elements, the bounds cost more than they save
 
 
 @rule(any_call("TopK"), since=15, after=("TopK",))
@@ -25,12 +26,24 @@ def bracket_by_sample(end: Var, count: Var, *, matched: Var, **attributes: Any) 
         return None
     x, k = inputs_of(end, first)
     largest = first.attrs.get("largest", 1)
-    if x.ndim != 1 or x.dtype not in (np.float32, np.float64) or made_by(x, "Compress") or at_least(_SHORTEST, x.size):
+    if x.ndim != 1 or x.dtype not in (np.float32, np.float64) or at_least(_SHORTEST, x.size):
+        return None
+    if made_by(x, "Compress", "If"):  # as it is once this rule has applied
         return None
     if largest == attributes.get("largest", 1) or not is_exclusive(end) or end.value is not first.outputs[0]:
         return None
     if any(each.is_needed() for each in (*first.outputs[1:], *second.outputs[1:])):
         return None
+    between, rank = (
+        _bracketed(x, k, count, largest)
+        if at_least(x.size, _SHORTEST)
+        else cond(op.Size(x) > _SHORTEST, lambda: _bracketed(x, k, count, largest), lambda: (x, k))
+    )
+    return op.TopK(op.TopK(between, rank, **first.attrs)[0], count, **attributes)[0]
+
+
+def _bracketed(x: Var, k: Var, count: Var, largest: int) -> tuple[Var, Var]:
+    """The elements among which the `count` ranks up to `k` are, and what `k` is among them."""
     precedes, start = op.Greater if largest else op.Less, np.array([np.inf if largest else -np.inf], x.dtype)
     size = op.Shape(x)
     stride = op.Pow(size.astype(np.float32), np.float32(1 / 3)).astype(np.int64) * 2 + 1
@@ -44,5 +57,4 @@ def bracket_by_sample(end: Var, count: Var, *, matched: Var, **attributes: Any) 
     before, after = (op.ReduceSum(each.astype(np.float64)).astype(np.int64) for each in (is_before, is_after))
     drops_before, drops_after = before <= k - count, after <= size - k
     between = op.Compress(x, ~((is_before & drops_before) | (is_after & drops_after)), axis=0)
-    end = op.TopK(between, k - before * drops_before.astype(np.int64), **first.attrs)[0]
-    return op.TopK(end, count, **attributes)[0]
+    return between, k - before * drops_before.astype(np.int64)

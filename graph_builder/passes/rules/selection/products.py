@@ -9,12 +9,14 @@ from graph_builder.dims import at_least, same
 from graph_builder.dsl.typed_namespaces import xp
 from graph_builder.dsl.var import Var
 from graph_builder.infer.discontinuities import Rounding
+from graph_builder.ir.node import Node
 from graph_builder.passes.queries import any_call, inputs_of, ints_of, is_constant, is_exclusive, made_by
 from graph_builder.passes.rules.built_in import rule
 from graph_builder.passes.rules.selection.operands import are_many, shaped
 from graph_builder.passes.rules.typed_op import op
 
 _TINY = 32  # products in one MatMul of a stack. Its call takes as long as 100 do elementwise
+_MAKING_TABLES = ("GatherElements", "Reshape", "Unsqueeze", "Mod", "Mul", "Range")
 _LONGEST_SUM = 256  # MatMul adds in sequence, which for more terms is less exact than ReduceSum
 
 
@@ -22,7 +24,11 @@ def _are_floats(*operands: Var) -> bool:
     return all(x.shape is not None and None not in x.shape and x.dtype in (np.float32, np.float64) for x in operands)
 
 
-@rule(lambda a, b: op.MatMul(a, b), since=15, rounding=Rounding.REGROUPED)
+def _gives_a_scalar(node: Node) -> bool:
+    return node.outputs[0].shape == ()
+
+
+@rule(lambda a, b: op.MatMul(a, b), since=15, screen=_gives_a_scalar, rounding=Rounding.REGROUPED)
 def dot_by_sum(a: Var, b: Var) -> Var | None:
     """Of two vectors, MatMul takes one element at a time."""
     if not _are_floats(a, b) or not a.ndim == b.ndim == 1 or not are_many(a.shape):
@@ -31,7 +37,12 @@ def dot_by_sum(a: Var, b: Var) -> Var | None:
     return op.ReduceSum(op.Mul(a, b), keepdims=0)
 
 
-@rule(lambda a, b: op.MatMul(a, b), since=15, rounding=Rounding.REGROUPED)
+def _gives_tiny_matrices(node: Node) -> bool:
+    sizes = (node.outputs[0].shape or ())[-2:]
+    return all(isinstance(size, int) and size <= _TINY for size in sizes)
+
+
+@rule(lambda a, b: op.MatMul(a, b), since=15, screen=_gives_tiny_matrices, rounding=Rounding.REGROUPED)
 def tiny_matrices_by_entry(a: Var, b: Var, *, matched: Var) -> Var | None:
     """With the stack as the last axis, each entry of all the matrices is one vector."""
     if not _are_floats(a, b) or a.ndim < 2 or b.ndim < 3 or not are_many(stack := b.shape[:-2]):
@@ -49,7 +60,7 @@ def tiny_matrices_by_entry(a: Var, b: Var, *, matched: Var) -> Var | None:
 
 def _is_table(x: Var, depth: int = 8) -> bool:
     """Whether it is computed from constants alone, which a runtime does on loading."""
-    node = made_by(x, "GatherElements", "Reshape", "Unsqueeze", "Mod", "Mul", "Range") if depth else None
+    node = made_by(x, *_MAKING_TABLES) if depth else None
     return node is not None and all(is_constant(each) or _is_table(each, depth - 1) for each in inputs_of(x, node))
 
 
@@ -58,7 +69,12 @@ def _windowed_transform(x: Var, window: Var, cos: Var, sin: Var) -> tuple[Var, V
     return op.MatMul(frames, cos), op.MatMul(frames, sin)
 
 
-@rule(_windowed_transform, since=15, after=("Mul",), rounding=Rounding.REGROUPED)
+def _may_read_a_table(node: Node) -> bool:
+    source = node.inputs[-1].producer if node.inputs and node.inputs[-1] else None
+    return source is not None and source.op_type in _MAKING_TABLES
+
+
+@rule(_windowed_transform, since=15, screen=_may_read_a_table, rounding=Rounding.REGROUPED)
 def fold_window_into_tables(x: Var, window: Var, cos: Var, sin: Var) -> tuple[Var, ...] | None:
     """The matrices of a Fourier transform stay out of the file, so they are no weights to fuse a factor into."""
     if not is_constant(window) or not _are_floats(x, window, cos, sin) or not same(x.shape[-1:], window.shape):
