@@ -15,7 +15,7 @@ from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import RecursiveGraphIterator
 from graph_builder.ir.value import Value
 from graph_builder.passes.budget import Budget
-from graph_builder.passes.cse import Duplicates
+from graph_builder.passes.cse import CommonNodes, Duplicates
 from graph_builder.passes.implied_bounds import ImpliedBounds
 from graph_builder.passes.report import Obstacle
 from graph_builder.passes.weight_names import WeightNames
@@ -42,6 +42,10 @@ class Context:
     @cached_property
     def duplicates(self) -> Duplicates:
         return Duplicates(self.emitter.model)
+
+    @cached_property
+    def common_nodes(self) -> CommonNodes:
+        return CommonNodes(self.emitter.inference)
 
     @cached_property
     def steps(self) -> Discontinuities:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import ChainMap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from graph_builder.infer import Inference
@@ -88,19 +88,24 @@ class Duplicates:
 
 
 def _attribute_key(value: Any) -> Any:
-    """Tells 0.0 from -0.0, and lets NaN equal itself."""
+    """Tells 0.0 from -0.0, and lets NaN equal itself. A large tensor is compared once it is an initializer."""
     if isinstance(value, tuple):
         return value if not value or type(value[0]) is int else tuple(map(_attribute_key, value))
-    if isinstance(value, Tensor) and value.is_readable and not isinstance(value, SparseTensor):
-        return value.elem_type, value.shape, _digest(value)
+    if (
+        isinstance(value, Tensor)
+        and value.is_readable
+        and value.size <= _SAMPLE
+        and not isinstance(value, SparseTensor)
+    ):
+        return _fingerprint(value)
     return value.hex() if isinstance(value, float) else value if value.__hash__ else id(value)
 
 
-def _operation(inference: Inference, node: Node) -> tuple[object, bool] | None:
-    """A key for a node's operator and attributes, and whether it commutes. None if it may be random, as a custom op."""
+def _operation(inference: Inference, node: Node) -> tuple[object, bool]:
+    """A key for a node's operator and attributes, and whether it commutes. No key if it may be random or is custom."""
     schema = inference.schema(node.domain, node.op_type)
     if schema is None or (traits := operator_of(schema).traits) & _RANDOM:
-        return None
+        return None, False
     attrs = frozenset(
         (name, _attribute_key(value))
         for name, value in node.attrs.items()
@@ -109,35 +114,33 @@ def _operation(inference: Inference, node: Node) -> tuple[object, bool] | None:
     return (schema, attrs), bool(traits & _COMMUTATIVE)
 
 
-def merge_common_nodes(inference: Inference, graph: Graph, outer: list[dict[Any, Node]] | None = None) -> None:
-    seen: dict[Any, Node] = {}
-    operations: dict[tuple[str, str, int], Any] = {}  # nodes with equal attributes mostly share one dict of them
-    for node in list(graph):  # the list keeps each dict alive, and so its id
-        if node.subgraphs:
-            for subgraph in node.subgraphs:
-                merge_common_nodes(inference, subgraph, [*(outer or ()), seen])
-            continue
-        form, inputs = (node._op_type, node._domain, id(node.attrs)), node.inputs
-        if (operation := operations.get(form) or operations.setdefault(form, _operation(inference, node))) is None:
-            continue
-        asked = len(node.outputs) == 1 or tuple(bool(value.name) for value in node.outputs)
-        key = operation[0], frozenset(inputs) if operation[1] and len(inputs) == 2 else inputs, asked
-        first = next((table[key] for table in outer if key in table), None) if outer else None
-        first = first or seen.setdefault(key, node)
-        if first is not node:
-            _merge(node, first)
+class CommonNodes:
+    """Merges the nodes that apply one operation to the same values. It needs no types, so it may precede inference."""
 
+    def __init__(self, inference: Inference) -> None:
+        self._inference = inference
+        # Nodes with equal attributes mostly share one dict of them. Each entry keeps its dict alive, and so its id.
+        self._operations: dict[tuple[str, str, int], tuple[object, bool, dict[str, Any]]] = {}
 
-def merge_constant_nodes(graph: Graph) -> None:
-    """Merges the `Constant` nodes that share their attributes, as equal ones of a loaded model do. No data is read."""
-    seen: dict[int, Node] = {}
-    for node in graph:
-        if node._op_type == "Constant" and not node._domain and len(node.outputs) == 1:
-            first = seen.setdefault(id(node.attrs), node)
+    def merge(self, graph: Graph, outer: Sequence[dict[Any, Node]] = ()) -> None:
+        seen: dict[Any, Node] = {}
+        for node in graph:
+            if node.subgraphs:
+                for subgraph in node.subgraphs:
+                    self.merge(subgraph, [*outer, seen])
+                continue
+            form, inputs = (node._op_type, node._domain, id(node.attrs)), node.inputs
+            if form not in self._operations:
+                self._operations[form] = *_operation(self._inference, node), node.attrs
+            operation, commutes, _ = self._operations[form]
+            if operation is None:
+                continue
+            asked = len(node.outputs) == 1 or tuple(bool(value.name) for value in node.outputs)
+            key = operation, frozenset(inputs) if commutes and len(inputs) == 2 else inputs, asked
+            first = next((table[key] for table in outer if key in table), None) if outer else None
+            first = first or seen.setdefault(key, node)
             if first is not node:
                 _merge(node, first)
-        for subgraph in node.subgraphs:
-            merge_constant_nodes(subgraph)
 
 
 def _merge(node: Node, first: Node) -> None:

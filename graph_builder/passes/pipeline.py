@@ -19,7 +19,6 @@ from graph_builder.ir.model import Model
 from graph_builder.passes import (
     cleanup,
     constant_folding,
-    cse,
     implied_bounds,
     inliner,
     legalization,
@@ -105,13 +104,14 @@ FOLDING = (
         ),
     ),
 )
-# Once, before the rounds: exporters write each small constant anew for every use.
-SHARING = (Pass("common_subexpressions", "simplify", lambda c: cse.merge_constant_nodes(c.emitter.root)),)
+# It also runs before the rounds: exporters repeat constants and shape computations in every layer, and the copies
+# need not be inferred and folded.
+SHARING = Pass("common_subexpressions", "simplify", lambda c: c.common_nodes.merge(c.emitter.root))
 BOUNDS = Pass("implied_sizes", "simplify", lambda c: c.bounds.settle() if c.bounds else None)
 BEFORE_RULES = (
     *FOLDING,
     Pass("duplicate_initializers", "simplify", lambda c: c.duplicates.merge(c.emitter.root)),
-    Pass("common_subexpressions", "simplify", lambda c: cse.merge_common_nodes(c.emitter.inference, c.emitter.root)),
+    SHARING,
     Pass("trim_outputs", "simplify", lambda c: cleanup.trim_outputs(c.emitter.root)),
     *CLEANING,
     BOUNDS,
@@ -309,7 +309,7 @@ class _Run:
             from graph_builder.passes.rules import rules_for
 
             rules += rules_for(context)
-        self._passes(SHARING, context)
+        self._passes([SHARING], context)
         for _ in range(_MOST_ROUNDS):
             with inference.assumptions.in_force():  # which a round may add to
                 if not self._round(context, rewriter, rules):

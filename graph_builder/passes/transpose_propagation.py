@@ -24,6 +24,7 @@ _FIRST_OPSET = 7
 _MOST_PERMS = 4  # that are tried for one region
 _USUAL_SIZE = 32  # stands for a symbol, where numbers of elements are compared
 _SMALL_COPY = 4096  # elements of a constant that may be stored in both orders
+_QUANTIZATION = Trait.QUANTIZES | Trait.DEQUANTIZES
 
 Region = dict[Node, Permutable]  # in the graph's order
 
@@ -131,7 +132,8 @@ class _Pusher:
         choices = []
         for perm in islice((perm for perm, _ in perms.most_common() if len(perm) == rank), _MOST_PERMS):
             suited = {node: plan for node, plan in region.items() if plan.suits(perm)}
-            for part in (suited, self._behind_transposes(suited, perm)):
+            behind = self._behind_transposes(suited, perm)
+            for part in (suited, behind) if 0 < len(behind) < len(suited) else (suited,):
                 nodes, elements = self._savings(part, perm)
                 if nodes > 0 and elements >= 0:
                     choices.append((nodes, part, perm))
@@ -181,7 +183,7 @@ class _Pusher:
                 stays = self._is_needed_outside(value, {} if plan.layout.dropped else region, adapting=True)
                 saved.append((undone - stays, value))
         adds_one = any(count < 0 for count, _ in saved)
-        if adds_one and any(has(node, Trait.QUANTIZES | Trait.DEQUANTIZES) for node in region):
+        if adds_one and any(has(node, _QUANTIZATION) for node in region):
             return 0, 0  # a new transpose could separate an operator from its quantize and dequantize nodes
         hidden = sum(plan.transposes_inside(perm) * _elements(node.outputs[0]) for node, plan in region.items())
         return sum(count for count, _ in saved), sum(count * _elements(value) for count, value in saved) - hidden

@@ -9,6 +9,7 @@ from onnx import TensorProto
 from graph_builder.dims import same
 from graph_builder.dsl.var import Var
 from graph_builder.infer.discontinuities import Rounding
+from graph_builder.ir.node import Node
 from graph_builder.passes.queries import fill_of
 from graph_builder.passes.rules.built_in import rule
 from graph_builder.passes.rules.typed_op import op
@@ -52,6 +53,10 @@ def power_of_complex64(real: Var, imag: Var, tiny: Var, *, matched: Var) -> Var 
     return _power(real, imag, tiny, matched)
 
 
-@rule(*starmap(_scaled, product(_SQUARES, _ROOTS)), after=("Div",), rounding=Rounding.FUSED)
+def _gives_float64(node: Node) -> bool:
+    return node.outputs[0].elem_type == TensorProto.DOUBLE
+
+
+@rule(*starmap(_scaled, product(_SQUARES, _ROOTS)), after=("Div",), screen=_gives_float64, rounding=Rounding.FUSED)
 def power_of_complex128(real: Var, imag: Var, tiny: Var, is_small: Var, is_large: Var, *, matched: Var) -> Var | None:
     return _power(real, imag, tiny, matched)

@@ -4,7 +4,7 @@ These rules add nodes, which the simplifying rules would take out again. So they
 """
 
 from graph_builder.emit.recognition import keeping_records
-from graph_builder.passes import cleanup, cse
+from graph_builder.passes import cleanup
 from graph_builder.passes.context import Context
 from graph_builder.passes.rules import quantizes, rules_of
 from graph_builder.passes.rules.selection import arithmetic, broadcasts, gathers, masks, order_statistics, products
@@ -27,5 +27,5 @@ def select_instructions(context: Context) -> None:
     with keeping_records(emitter.model, emitter.root):
         changes = Rewriter(emitter, keep_notes).run(each.within(context) for each in RULES)
     if changes:
-        cse.merge_common_nodes(emitter.inference, emitter.root)
+        context.common_nodes.merge(emitter.root)
         cleanup.remove_unused(emitter.root)
