@@ -175,6 +175,20 @@ def test_only_a_long_vector_is_sampled(length, tests_the_length):
     assert run(model, x=x) == [np.median(x)]
 
 
+@pytest.mark.parametrize("op_type", ["Softplus", "Mish"])
+@pytest.mark.parametrize(("dtype", "opset"), [("float16", 18), ("float16", 22), ("float32", 18)])
+def test_only_a_converted_softplus_of_float16_is_taken_apart(op_type, dtype, opset):
+    g = gb.GraphBuilder(opset)
+    g.output(getattr(gb.op, op_type)(g.input("x", dtype, ("n",))), "y")
+    model = gb.optimize(g.to_onnx(), opset=23)
+    assert (op_type not in op_types(model)) == ((dtype, opset) == ("float16", 18))
+    x = np.array([np.nan, np.inf, 60000, 100, -100, *np.linspace(-20, 20, 999)], dtype)
+    with np.errstate(invalid="ignore"):
+        softplus = np.logaddexp(0, x.astype(np.float64))
+    expected = softplus if op_type == "Softplus" else x * np.tanh(softplus)
+    np.testing.assert_allclose(run(model, x=x)[0], expected, rtol=2e-3, atol=2e-6)
+
+
 def test_a_dot_product_of_two_lengths_still_fails():
     g = gb.GraphBuilder()
     g.output(gb.op.MatMul(g.input("a", np.float32, ("n",)), g.input("b", np.float32, ("m",))), "y")

@@ -4,9 +4,11 @@ import math
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto
 
 from graph_builder.dims import at_least
 from graph_builder.dsl.var import Var
+from graph_builder.infer.discontinuities import Rounding
 from graph_builder.ir.node import Node
 from graph_builder.passes.queries import any_call, inputs_of, made_by, number
 from graph_builder.passes.rules.built_in import rule
@@ -22,6 +24,27 @@ def _is_not_averaged(node: Node) -> bool:
 @selects(lambda x, exponent: op.Pow(x, exponent), screen=_is_not_averaged)
 def square_by_mul(x: Var, exponent: Var) -> Var | None:
     return op.Mul(x, x) if x.dtype.kind == "f" and number(exponent, x.ndim) == 2 else None
+
+
+def _met_a_slow_kernel(node: Node) -> bool:
+    """From opset 22 on, float16 goes to the kernel of Softplus, which takes five times as long as the function body."""
+    result = node.outputs[0]
+    was_inlined = result.elem_type == TensorProto.FLOAT16 and 0 < node.origin.converted_from < 22
+    return was_inlined and result.shape is not None and are_many(result.shape)
+
+
+def _softplus(x: Var) -> Var:
+    return op.Add(op.Relu(x), op.Log(op.Add(op.Exp(op.Neg(op.Abs(x))), 1)))
+
+
+@rule(lambda x: op.Softplus(x), since=22, screen=_met_a_slow_kernel, rounding=Rounding.FUSED)
+def softplus_by_parts(x: Var) -> Var:
+    return _softplus(x)
+
+
+@rule(lambda x: op.Mish(x), since=22, screen=_met_a_slow_kernel, rounding=Rounding.FUSED)
+def mish_by_parts(x: Var) -> Var:
+    return op.Mul(x, op.Tanh(_softplus(x)))
 
 
 @rule(any_call("ReduceSum"), since=15, after=("Cast",))
