@@ -344,6 +344,20 @@ def test_the_check_fails_until_export_has_mended_a_model(name, tmp_path):
     assert not passes_the_check(model, tmp_path) and passes_the_check(fitted, tmp_path)
 
 
+def test_strides_are_taken_only_from_the_convolution_that_is_mended():
+    model, feeds = case(
+        "a, b = Split <axis = 1, num_outputs = 2> (x)  "
+        "y = Conv <strides = [2]> (b, w)  y1 = Conv <strides = [2]> (x, v)",
+        constants={"w": sample((3, 2, 1)), "v": sample((3, 4, 2))},
+        x=sample((2, 4, 8)),
+    )
+    g, expected = gb.load(model), expected_of(model, feeds)
+    mended = g.to_onnx(target="openvino")
+    assert "Slice" in op_types(mended)
+    for each in (mended, g.to_onnx()):
+        assert_same(reference(each).run(None, feeds), expected)
+
+
 def test_an_einsum_of_no_terms_is_zero():
     model, feeds = case('y = Einsum <equation = "ij,jk"> (a, b)', constants={"b": sample((0, 4))}, a=sample((3, 0)))
     assert_same(run("openvino", gb.load(model).to_onnx(target="openvino"), feeds), [np.zeros((3, 4), np.float32)])

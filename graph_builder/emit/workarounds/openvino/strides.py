@@ -23,11 +23,11 @@ def strided_pointwise(node: Node, flow: Dataflow, x: Value) -> Edit | None:
 
     def edit(op: Operators, node: Node) -> None:
         count, image = len(strides), op.wrap(x)
-        if any(pads := node.attrs.pop("pads", ())):
+        if any(pads := node.attributes.pop("pads", ())):
             image = op.Pad(image, [0, 0, *pads[:count], 0, 0, *pads[count:]])
         image = op.Slice(image, [0] * count, [_END] * count, list(range(2, 2 + count)), list(strides))
         node.replace_input(0, image.value)
-        del node.attrs["strides"]
+        del node.attributes["strides"]
 
     return edit
 
