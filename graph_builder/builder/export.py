@@ -56,11 +56,14 @@ def exportable(
     is_only_loaded = model.is_as_loaded() and not rewrites
     model = without_composites(model)
     if options and (rewrites or any(map(has_leftovers, model.roots)) or has_tied_weights(model)):
-        from graph_builder.passes.pipeline import optimize
+        from graph_builder.passes.pipeline import optimize, optimize_and_legalize
         from graph_builder.passes.request import Request
 
         model = model.clone() if model is emitter.model else model
-        optimize(model, Request(options, target=chosen, exports=True, reports=False))
+        request = Request(options, target=chosen, exports=True, reports=False)
+        if rewrites and typed:
+            return optimize_and_legalize(model, request)
+        optimize(model, request)
     if is_only_loaded and not chosen:
         return model
     if typed or chosen:
