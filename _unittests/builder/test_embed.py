@@ -110,6 +110,20 @@ def test_embedding_works_inside_a_branch_a_loop_and_a_function():
     assert_close(run(g, x=X), [81 * X])
 
 
+def test_a_generated_name_avoids_those_that_were_embedded_in_a_subgraph():
+    (g, x), steps = host(), " ".join(f"neg_{i + 1} = Neg(neg_{i})" for i in range(20))
+    guest = parse(f"(float[N, 4] neg_0) => (float[N, 4] neg_20) {{ {steps} }}")
+
+    def body(_, z):
+        z = g.embed(guest, z)
+        for _ in range(10):
+            z = -z
+        return z
+
+    g.output(-gb.fori_loop(0, 2, body, x), "y")
+    assert_close(run(g, x=X), [-X])
+
+
 def test_names_in_the_guests_branches_do_not_capture_the_hosts():
     g = gb.GraphBuilder(18)
     guest = parse("""(bool c, float[N, 4] x) => (float[N, 4] y) {

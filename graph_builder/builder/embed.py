@@ -179,6 +179,9 @@ def _import_value(emitter: Emitter, value: Value, prefix: str) -> None:
         is_taken = name_resolution.find(emitter.graph, name) or any(name in names for names in waiting)
         value._name = emitter.fresh_name(prefix + value.name) if is_taken else name
         value.flags = GENERATED
+        if emitter.graph is not emitter.root:  # fresh names avoid only those of the root, and the reserved ones
+            emitter.namer.reserved.add(value.name)
+            emitter.undo_log.append(partial(emitter.namer.reserved.discard, value.name))
     _forget_symbols(value)
     if value.declared is not None and (value.declared.doc_string or value.declared.metadata_props):
         value.declare(without_shape(_declared(value)))
