@@ -357,6 +357,23 @@ class TensorView(Tensor):
         return (self._cast(slab).tobytes() for slab in _slabs(self._moved(self._base.strided())))
 
 
+class StaleTensor(Tensor):
+    """The type of a weight whose values were replaced. Reading it raises, so that no model keeps the old ones."""
+
+    __slots__ = ("_message",)
+
+    def __init__(self, old: Tensor, message: str) -> None:
+        self.elem_type, self.shape, self._message = old.elem_type, old.shape, message
+        self.array = self.proto = self.file = self._checksum = None
+
+    @property
+    def is_materializable(self) -> bool:
+        return False
+
+    def numpy(self) -> Array:
+        raise GraphError(self._message)
+
+
 class SparseTensor(Tensor):
     """A tensor that stores only some of its elements. To the graph it is a dense one."""
 

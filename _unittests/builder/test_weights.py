@@ -98,3 +98,28 @@ def test_a_proto_keeps_its_name_and_may_be_reused(count):
         g.output(var)
     proto.raw_data = (-ones).tobytes()
     assert_close(run(g), [ones] * 4)
+
+
+MISFITS = [np.ones(2, np.float64), np.ones(3, np.float32)]
+
+
+@pytest.mark.parametrize("data", MISFITS)
+def test_a_loaded_weight_refuses_values_that_its_consumers_cannot_take(data):
+    g = gb.load(parse(SCALED))
+    with pytest.raises(gb.GraphBuilderError, match="as 'w'"):
+        g.constant(data, "w", replace=True)
+    assert g.to_onnx() == parse(SCALED)
+
+
+@pytest.mark.parametrize("data", MISFITS)
+def test_a_replaced_weight_never_keeps_its_old_values(data, tmp_path):
+    g = gb.GraphBuilder()
+    x = g.input("x", np.float32, (2,))
+    g.output(x * g.constant(X, "w"), "y")
+    w = g.constant(data, "w", replace=True)
+    for use in (g.to_onnx, lambda: g.run({"x": X}), lambda: g.save(tmp_path / "m.onnx"), lambda: gb.optimize(g)):
+        with pytest.raises(gb.GraphError, match="'w' was replaced"):
+            use()
+    g.output(x.sum() * w, "y", replace=True)
+    assert_close(run(g, x=X), [X.sum() * data])
+    assert_close(run(gb.optimize(g), x=X), [X.sum() * data])

@@ -26,10 +26,12 @@ from graph_builder.ir import clone, extraction
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
+from graph_builder.ir.origin import Author
 from graph_builder.ir.traversal import all_graphs, ancestry, reads
 from graph_builder.ir.value import GENERATED, LOADED, PINNED, Value
 from graph_builder.ops.call import MAX_CONTENT
 from graph_builder.serde.annotations import TRAINING_DOMAIN, named_by, rename_mentions
+from graph_builder.tensors import StaleTensor
 from graph_builder.types import ANONYMOUS, TensorType, Type, contradicts, refined, without_shape
 
 
@@ -131,7 +133,7 @@ def replace(emitter: BuilderEmitter, old: Any, new: Any) -> None:
 def replace_weight(emitter: Emitter, weight: Value, data: Any) -> Value:
     """Replaces a weight's data.
 
-    If its consumers cannot accept the new data, they keep the old under a generated name.
+    If consumers that `Var`s wrote cannot accept the new data, they become stale: whatever still needs them raises.
     """
     if not weight.is_initializer() or isinstance(data, Var) or is_symbolic(data):
         what = "is not a weight" if not weight.is_initializer() else "is a weight, and takes only an array"
@@ -146,13 +148,15 @@ def replace_weight(emitter: Emitter, weight: Value, data: Any) -> Value:
     try:
         if weight.is_needed() and (tensor.type is not weight.type or tensor.size <= MAX_CONTENT):
             try_on_copy(emitter, set_data, f"with {tensor.type} as {name!r}")
-    except GraphBuilderError:
-        if weight.is_public():
+    except GraphBuilderError as error:
+        if weight.is_public() or any(node.origin.author is not Author.VARS for node, _ in weight.uses):
             raise
         # A notebook cell that is rerun with other sizes goes on to add new consumers, and to replace the outputs.
         with emitter.atomic():
             emitter.rename(weight, emitter.fresh_name("value"), GENERATED)
-            return emitter.constant(tensor, name)
+            successor = emitter.constant(tensor, name)
+        emitter.root.initializers[weight.name] = StaleTensor(weight.tensor, f"{name!r} was replaced, and {error}")
+        return successor
     with updating_declarations(emitter) if tensor.type is not weight.type else nullcontext():
         add_named_initializer(emitter, tensor, name, exists=True)
     if tensor.size <= MAX_CONTENT and weight.is_needed():  # such as the scales of a Resize, which decide a shape
