@@ -7,7 +7,7 @@ from oracle import run
 from torch.utils import _pytree
 
 import graph_builder as gb
-from graph_builder.frontends.torch import entry
+from graph_builder.frontends.torch import driver
 from graph_builder.interop import native
 
 
@@ -46,7 +46,7 @@ def assert_like_torch(fn, *args, free=None, others=(), opset=21, **tolerances):
 def both_captures(request, monkeypatch):
     """Runs a test as it is, and with every module sent through torch.export."""
     if request.param == "exported":
-        monkeypatch.setattr(entry, "capture", lambda *_: None)
+        monkeypatch.setattr(driver, "capture", lambda *_: None)
 
 
 @pytest.fixture

@@ -45,3 +45,16 @@ print(*sys.modules)
 """
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert not {"graph_builder.run.fetch", "graph_builder.transforms.batching"} & set(loaded)
+
+
+def test_each_public_name_loads_without_the_optional_libraries():
+    program = """
+import sys
+sys.modules.update(dict.fromkeys("torch transformers sklearn pandas scipy onnxruntime".split()))
+from graph_builder import *
+try:
+    from_torch(abs)
+except UnsupportedError as error:
+    print(error)
+"""
+    assert "pip install torch" in subprocess.check_output([sys.executable, "-c", program], text=True)

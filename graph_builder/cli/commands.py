@@ -174,7 +174,7 @@ def quantize(arguments: Namespace, console: Console) -> int:
 
 def export(arguments: Namespace, console: Console) -> int:
     """Convert a model of transformers, check it against PyTorch, and write it with its tokenizer and configuration."""
-    from graph_builder.frontends.transformers.entry import require
+    from graph_builder.frontends.packages import require
 
     require("torch", "transformers", "onnxruntime")
     if arguments.feeds and not arguments.quantize:

@@ -168,7 +168,9 @@ def test_training_mode_is_warned_of():
         ({"dynamic_shapes": ({0: "n", 1: "n"},)}, "'n' is 2, and 3"),
         ({"dynamic_shapes": ({0: "n", 1: "2*n"},)}, "is 4 by the other"),
         ({"model": lambda x: None}, "returns nothing"),
-        ({"model": lambda x: x @ x}, "cannot capture"),
+        ({"model": lambda x: x @ x}, "fails on the example in PyTorch too"),
+        ({"args": (np.ones((2, 3)),)}, "'x' is a NumPy array"),
+        ({"kwargs": "model.onnx"}, "g.save"),
         ({"model": torch.nn.Linear(3, 3, device="meta")}, "meta"),
     ],
 )

@@ -182,7 +182,7 @@ def test_packed_sequences(name):
 
 
 def test_a_capture_leaves_torchs_kernels_as_they_were(monkeypatch):
-    monkeypatch.setattr("graph_builder.frontends.torch.entry.capture", lambda *_: None)
+    monkeypatch.setattr("graph_builder.frontends.torch.driver.capture", lambda *_: None)
     before = dict(torch.ops.aten.lstm.input.py_kernels)
     gb.from_torch(nn.LSTM(3, 4), (torch.randn(2, 5, 3),))
     assert torch.ops.aten.lstm.input.py_kernels == before

@@ -15,7 +15,7 @@ from tiny_transformers import assert_decodes_alike, assert_decodes_in_place, tin
 
 import graph_builder as gb  # noqa: E402
 from graph_builder.cli.main import main  # noqa: E402
-from graph_builder.frontends.transformers import entry  # noqa: E402
+from graph_builder.frontends import packages  # noqa: E402
 from graph_builder.serde import saver  # noqa: E402
 
 
@@ -142,7 +142,7 @@ def test_a_checkpoints_own_code_is_never_run(tmp_path, capsys):
 
 
 def test_a_missing_package_is_named(monkeypatch, capsys):
-    monkeypatch.setattr(entry, "find_spec", lambda name: name != "transformers")
+    monkeypatch.setattr(packages, "find_spec", lambda name: name != "transformers")
     assert export() == 1 and "pip install transformers" in capsys.readouterr().err
 
 

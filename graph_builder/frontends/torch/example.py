@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils import _pytree as pytree
 
@@ -12,6 +13,7 @@ from graph_builder.dims import parse_size, substitute
 from graph_builder.errors import SignatureError
 from graph_builder.frontends.torch.free_sizes import Input, example_sizes, free_axes
 from graph_builder.frontends.torch.interface import chosen_names, leaf_paths
+from graph_builder.frontends.torch.module_state import restoring
 
 
 class Example:
@@ -32,6 +34,8 @@ class Example:
         self.has_free_numbers = not free.keys() <= set(map(id, tensors))  # which are inputs too, among the tensors
         leaves, spec = pytree.tree_flatten(by_name)
         defaults = {id(leaf): "_".join(path) for leaf, path in zip(leaves, leaf_paths(spec), strict=True)}
+        if arrays := [defaults[id(each)] for each in leaves if isinstance(each, np.ndarray)]:
+            raise SignatureError(f"the argument {arrays[0]!r} is a NumPy array. torch.from_numpy makes it a tensor.")
         names = chosen_names(None if self.has_free_numbers else names, [defaults[id(x)] for x in tensors], "input", ())
         self.inputs = [Input(name, each, free.get(id(each), {})) for name, each in zip(names, tensors, strict=True)]
         self.sizes = example_sizes(self.inputs)
@@ -44,11 +48,27 @@ class Example:
         args, kwargs = pytree.tree_unflatten(leaves, self._spec)
         return self.module(*args, **kwargs)
 
+    def check_runs(self) -> None:
+        """Raises if the module fails on the example even in PyTorch."""
+        buffers = [(each, each.clone()) for each in self.module.buffers()]
+        try:
+            with torch.no_grad(), restoring(self.module, tensors=True):
+                self.call([each.tensor for each in self.inputs])
+        except Exception as error:
+            reason = f"{type(error).__name__}: {error}".splitlines()[0]
+            raise SignatureError(f"the model fails on the example in PyTorch too: {reason}") from error
+        finally:
+            for buffer, content in buffers:
+                buffer.data.copy_(content)
+
     def enlarged(self) -> "Example":
         """One for `call`, whose tensors are repeated along their free axes of size 1, to a size that no other has."""
         larger = min(set(range(2, len(self.sizes) + 3)) - set(self.sizes.values()))
-        chosen = {name: larger if size == 1 else size for name, size in self.sizes.items()}
-        other = copy.copy(self)
+        return self.resized({name: larger for name, size in self.sizes.items() if size == 1})
+
+    def resized(self, sizes: Mapping[str, int]) -> "Example":
+        """One for `call`, whose tensors are cut or repeated. Sizes such as "past + length" follow the others."""
+        other, chosen = copy.copy(self), {**self.sizes, **sizes}
         other.sizes = {name: int(substitute(parse_size(name, chosen), chosen)) for name in chosen}
         other.inputs = [each.resized(other.sizes) for each in self.inputs]
         return other
@@ -96,6 +116,10 @@ def _fits(signature: inspect.Signature, args: Sequence[Any], kwargs: Any) -> boo
 
 def _separated(signature: inspect.Signature, args: Any, kwargs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """One tensor may stand alone. A dict at the end holds the keywords, if it names parameters or fits no other way."""
+    if kwargs is not None and not isinstance(kwargs, Mapping):
+        raise SignatureError(
+            f"kwargs is a dict of example arguments, not {kwargs!r:.60}. g.save(path) writes the file."
+        )
     args = tuple(args) if type(args) in (tuple, list) else (args,)
     if kwargs or not args or not isinstance(last := args[-1], Mapping) or not _fits(signature, args[:-1], last):
         return args, dict(kwargs or {})

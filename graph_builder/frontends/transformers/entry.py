@@ -1,11 +1,11 @@
 """`gb.from_transformers`."""
 
-from importlib.util import find_spec
 from typing import Any
 
 from graph_builder.builder.facade import GraphBuilder
 from graph_builder.emit.opsets.conversion import check_opset
-from graph_builder.errors import UnsupportedError, at_users_line
+from graph_builder.errors import at_users_line
+from graph_builder.frontends.packages import require
 
 
 @at_users_line
@@ -25,8 +25,3 @@ def from_transformers(name_or_model: Any, *, task: str | None = None, opset: int
     from graph_builder.frontends.transformers.interfaces import interface_of
 
     return interface_of(prepared(name_or_model, task)).convert(opset)
-
-
-def require(*packages: str) -> None:
-    if missing := [name for name in packages if not find_spec(name)]:
-        raise UnsupportedError(f"this needs {' and '.join(missing)}: pip install {' '.join(missing)}")

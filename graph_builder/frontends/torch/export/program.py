@@ -1,7 +1,9 @@
 """Captures a module with `torch.export`, and converts an ExportedProgram."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+import io
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stderr, suppress
 from functools import partial
 from typing import Any
 
@@ -36,7 +38,7 @@ def export(example: Example) -> Any:
     free = pytree.tree_map_only(str, lambda _: torch.export.Dim.DYNAMIC, free)
     export_ = partial(torch.export.export, example.module, example.args, example.kwargs, dynamic_shapes=free)
     oblivious = torch.fx.experimental._config.patch(backed_size_oblivious=True)
-    with oblivious, torch.no_grad(), unvalidated_distributions(), free_sequence_lengths():
+    with oblivious, _quiet_on_failure(), torch.no_grad(), unvalidated_distributions(), free_sequence_lengths():
         try:
             with restoring(example.module, tensors=True), sizes_passing_for_ints(example.module):
                 return export_()
@@ -44,8 +46,16 @@ def export(example: Example) -> Any:
             if "Constraints violated" in str(error):
                 with suppress(Exception), restoring(example.module, tensors=True):
                     return export_(strict=True)
-            reason = "\n".join(f"{type(error).__name__}: {error}".splitlines()[:8])
+            reason = "\n".join(f"{type(error).__name__}: {error}".partition("\n\n")[0].splitlines()[:8])
             raise UnsupportedError(f"torch.export cannot capture the model: {reason}") from error
+
+
+@contextmanager
+def _quiet_on_failure() -> Iterator[None]:
+    """torch.export prints the graph that it has so far before it raises, which would bury our message."""
+    with redirect_stderr(io.StringIO()) as printed:
+        yield
+    print(printed.getvalue(), end="", file=sys.stderr)
 
 
 def convert_program(
