@@ -12,7 +12,14 @@ from oracle import run
 from scipy import sparse
 from sklearn.impute import MissingIndicator, SimpleImputer
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import LabelBinarizer, LabelEncoder, OneHotEncoder, OrdinalEncoder, TargetEncoder
+from sklearn.preprocessing import (
+    FunctionTransformer,
+    LabelBinarizer,
+    LabelEncoder,
+    OneHotEncoder,
+    OrdinalEncoder,
+    TargetEncoder,
+)
 
 import graph_builder as gb
 
@@ -60,6 +67,22 @@ def test_an_unknown_category_fails_the_run_as_it_does_the_encoder(encoder):
     model = gb.optimize(gb.from_sklearn(encoder.fit(rows), rows).to_onnx())
     with pytest.raises(Exception, match="unknown category in the column 1"):
         run(model, X=np.array([["a", "a"]], object))
+
+
+@pytest.mark.parametrize("encoder", [OneHotEncoder, OrdinalEncoder])
+@pytest.mark.parametrize(
+    "filler",
+    [
+        lambda fill: SimpleImputer(strategy="constant", fill_value=fill),
+        lambda fill: FunctionTransformer(lambda frame: frame.fillna(fill)),
+    ],
+)
+def test_an_empty_string_that_is_a_category_is_never_filled(filler, encoder):
+    rows = pytest.importorskip("pandas").DataFrame({"kind": ["a", "b", np.nan, ""]})
+    with pytest.raises(gb.UnsupportedError, match="\"\" is a category of 'kind'"):
+        gb.from_sklearn(make_pipeline(filler("none"), encoder()).fit(rows), rows[:1])
+    assert_like_sklearn(make_pipeline(filler(""), encoder()).fit(rows), rows)
+    assert_like_sklearn(make_pipeline(filler("none"), encoder()).fit(rows[:3]), rows[:3])
 
 
 def test_gaps_that_a_model_cannot_tell_apart_are_refused():

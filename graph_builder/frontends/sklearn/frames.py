@@ -30,6 +30,7 @@ class Column:
     pandas_dtype: Any = None
     is_filled: bool = False  # its gaps were filled, so "" is a text
     joined: Var | None = None  # for a sum of strings, which is a gap if one is "": the sum where each "" is a text
+    hides_empty: bool = False  # its gaps were filled with another text, and with them each ""
 
     @property
     def tensor(self) -> Var:

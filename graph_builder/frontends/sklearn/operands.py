@@ -124,6 +124,11 @@ def encode(column: Column, categories: Iterable[Any], table: Array, unknown: Any
             f"None is a category of {column.name!r}, since the imputer before it took only NaN for a gap. A model has "
             "one kind of gap: write them as NaN, or give the imputer missing_values=None, and fit again."
         )
+    if column.hides_empty and any(isinstance(each, str) and not each for each in listed):
+        raise UnsupportedError(
+            f'"" is a category of {column.name!r}, but a model takes "" for a gap, which the step before fills. '
+            "Write the empty strings as NaN or as a word, and fit again."
+        )
     if {is_fed_as_text(each) for each in listed if not is_gap(each)} == {not is_text(column)}:
         given, known = ("strings", "numbers") if is_text(column) else ("numbers", "strings")
         raise DTypeError(f"the column {column.name!r} is given as {given}, and its categories are {known}.")

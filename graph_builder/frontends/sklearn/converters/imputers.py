@@ -83,4 +83,5 @@ def _filled(column: Column, marker: Any, fill: Any) -> Column:
         column.name,
         xp.where(_is_missing(x, marker), str(fill) if is_text(x) else float(fill), x),
         is_filled=is_gap(marker),
+        hides_empty=is_gap(marker) and fill != "",
     )

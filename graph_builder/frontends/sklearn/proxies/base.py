@@ -20,10 +20,10 @@ from graph_builder.tree import leaves
 
 def _flattened(column: Column) -> tuple[Any, ...]:
     if column.source is None:
-        return (column.name, column.pandas_dtype), None, False, None
+        return (column.name, column.pandas_dtype), None, False, None, False
     is_implied = isinstance(column.pandas_dtype, np.dtype) and column.pandas_dtype.kind != "O"
     dtype = None if is_implied else column.pandas_dtype
-    return (column.name, dtype), column.values, column.is_filled, column.joined
+    return (column.name, dtype), column.values, column.is_filled, column.joined, column.hides_empty
 
 
 def _held(x: object) -> object:
@@ -60,8 +60,8 @@ class DataProxy(ArrayLike):
     @property
     def data(self) -> Any:
         columns = (
-            Column(name, values, None, dtype, is_filled is True, joined)
-            for (name, dtype), values, is_filled, joined in self._parts()
+            Column(name, values, None, dtype, is_filled is True, joined, hides_empty is True)
+            for (name, dtype), values, is_filled, joined, hides_empty in self._parts()
         )
         return Frame(tuple(columns), unwrapped(vars(self)["rows"]), self.python_type is np.ndarray, self.is_series)
 

@@ -143,7 +143,9 @@ def fillna(column: Column, value: Any) -> Column:
     if column.source is None or (is_text(column) and not isinstance(value, (str, Column, Var))):
         return Column(column.name, None, pandas_dtype="objects of several types")  # an error only if it is read
     filled = where(isna(column), value, column)
-    return replace(filled, pandas_dtype=column.pandas_dtype, is_filled=is_filled or column.is_filled)
+    hides_empty = column.hides_empty if column.is_filled else isinstance(value, str) and value != ""
+    is_filled = is_filled or column.is_filled
+    return replace(filled, pandas_dtype=column.pandas_dtype, is_filled=is_filled, hides_empty=hides_empty)
 
 
 def clip(column: Column, lower: Any, upper: Any) -> Column:
