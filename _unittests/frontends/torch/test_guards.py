@@ -1,6 +1,7 @@
 """What a capture assumes about sizes is checked when the model runs."""
 
 import io
+import itertools
 
 import numpy as np
 import pytest
@@ -124,3 +125,36 @@ def test_a_check_leaves_a_cache_alone():
 
     g = gb.from_torch(f, (torch.ones(3), torch.ones(2)), dynamic_shapes=({0: "past"}, {0: "n"}))
     assert [value.producer.op_type for value in g.graph.outputs] == ["Concat", "Gather"]
+
+
+@pytest.mark.usefixtures("never_exported")
+@pytest.mark.parametrize("example", [(3, 4), (2, 7)])
+@pytest.mark.parametrize(
+    ("differs", "wrong"),
+    [
+        (lambda n, m: n == 1 and m > 8, [9, 12, 40, 2000]),
+        (lambda n, m: n < 2 and m % 3 == 0, [3, 9, 12]),
+        (lambda n, m: n == 1 and m > 8 and m > 20, [40, 2000]),
+        (lambda n, m: n == 1 and m > 1500, [2000]),
+        (lambda n, m: n == 1 and m > 8 and False, []),
+    ],
+)
+def test_a_branch_within_a_short_cut_is_checked_where_it_matters(differs, wrong, example):
+    def f(x):
+        return -x if differs(*x.shape) else x + 0
+
+    model = gb.from_torch(f, torch.zeros(example), dynamic_shapes=({0: "n", 1: "m"},)).to_onnx()
+    for n, m in itertools.product([1, 2], [1, 3, 8, 9, 12, 40, 2000]):
+        if n == 1 and m in wrong:
+            with pytest.raises(Exception, match="captured for"):
+                run(model, x=np.ones((n, m), np.float32))
+        else:
+            assert_runs_like_torch(model, f, (torch.randn(n, m),))
+
+
+@pytest.mark.parametrize("offsets", [[0, 3, 1], [1, 2, 3], [0, -1, 2]])
+def test_the_offsets_of_bags_are_checked(offsets):
+    bag, ids = torch.nn.EmbeddingBag(6, 2), torch.arange(5)
+    model = assert_like_torch(bag, ids, torch.tensor([0, 2, 2]))
+    with pytest.raises(Exception, match="never decrease"):
+        run(model, input=ids.numpy(), offsets=np.array(offsets))

@@ -117,9 +117,7 @@ def _fits(signature: inspect.Signature, args: Sequence[Any], kwargs: Any) -> boo
 def _separated(signature: inspect.Signature, args: Any, kwargs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """One tensor may stand alone. A dict at the end holds the keywords, if it names parameters or fits no other way."""
     if kwargs is not None and not isinstance(kwargs, Mapping):
-        raise SignatureError(
-            f"kwargs is a dict of example arguments, not {kwargs!r:.60}. g.save(path) writes the file."
-        )
+        raise SignatureError(f"kwargs is a dict of example arguments, not {kwargs!r:.60}. g.save writes the file.")
     args = tuple(args) if type(args) in (tuple, list) else (args,)
     if kwargs or not args or not isinstance(last := args[-1], Mapping) or not _fits(signature, args[:-1], last):
         return args, dict(kwargs or {})

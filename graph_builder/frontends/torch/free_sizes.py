@@ -35,10 +35,8 @@ class Input:
 
     def resized(self, sizes: Mapping[str, int]) -> "Input":
         """Its elements are repeated to fill these sizes."""
-        tensor = self.tensor
-        for axis, (name, _) in self.free.items():
-            tensor = tensor.index_select(axis, torch.arange(sizes[name]) % max(tensor.shape[axis], 1))
-        return Input(self.name, tensor, {axis: each.given for axis, each in self.free.items()})
+        shape = [sizes[self.free[axis].name] if axis in self.free else n for axis, n in enumerate(self.tensor.shape)]
+        return Input(self.name, with_shape(self.tensor, shape), {axis: each.given for axis, each in self.free.items()})
 
     def bounds(self, shape: Sequence[Any]) -> Iterator[Truth]:
         """What the `min` and `max` of the user's Dims say of this shape. As in torch, a minimum of 2 says nothing."""
@@ -48,6 +46,16 @@ class Input:
                 yield shape[axis] >= low
             if isinstance(shape[axis], Dim) and type(high) is int:
                 yield shape[axis] <= high
+
+
+def with_shape(tensor: Any, shape: Sequence[int]) -> Any:
+    """Each axis is cut or repeated. An empty one grows by zeros."""
+    if not tensor.numel():
+        return tensor.new_zeros([max(size, 0) for size in shape])
+    for axis, size in enumerate(shape):
+        if size != tensor.shape[axis]:
+            tensor = tensor.index_select(axis, torch.arange(max(size, 0)) % tensor.shape[axis])
+    return tensor
 
 
 def example_sizes(inputs: Sequence[Input]) -> dict[str, int]:

@@ -3,7 +3,8 @@
 import os
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
+from itertools import product
 from typing import Any
 
 import torch
@@ -12,17 +13,22 @@ from torch.utils import _pytree as pytree
 from graph_builder.dims import Condition, Dim, Size, Truth, divide_exactly, known_in, substitute
 from graph_builder.frontends.torch.conversion import Conversion
 from graph_builder.frontends.torch.example import Example
+from graph_builder.frontends.torch.free_sizes import with_shape
 from graph_builder.frontends.torch.module_state import restoring
 from graph_builder.ir.origin import Line
 
 Guard = tuple[Condition, Line | None]
 Captured = Callable[[Sequence[Any]], Sequence[Any]]  # runs the calls that were captured on other input tensors
+GuardsAt = Callable[[dict[str, int]], list[Condition]]  # captures the module again, at these sizes
 _Sizes = dict[str, Any]
+_LONGEST_PROBED = 1024
+# Its short cuts only choose how a causal mask is applied, and a second trace would double the time of a conversion.
+_TRANSFORMERS = os.path.join("site-packages", "transformers", "")
 
 
 def add_guards(conversion: Conversion, guards: Iterable[Guard], probe: "Probe | None") -> None:
     for condition, line in guards:
-        for needed in probe.needed_checks(condition) if probe else [condition]:
+        for needed in probe.needed_checks(condition, line) if probe else [condition]:
             conversion.checks.add(needed, f"the model was captured for {needed}{by_line(line)}")
 
 
@@ -54,14 +60,17 @@ class Probe:
     There the module and the captured calls agree, on the example cut to that size.
     """
 
-    def __init__(self, conversion: Conversion, example: Example, captured: Captured) -> None:
+    def __init__(
+        self, conversion: Conversion, example: Example, captured: Captured, guards_at: GuardsAt | None = None
+    ) -> None:
         self._example, self._captured = example, captured
+        self._guards_at = cache(lambda cut: guards_at(dict(cut)) if guards_at else [])
         self._shapes = [conversion.g.var(each.name).shape[: each.tensor.ndim] for each in example.inputs]
         self._sizes = input_sizes(self._shapes, [each.tensor for each in example.inputs])
         self._symbols = {str(size): size for shape in self._shapes for size in shape if str(size) in self._sizes}
         self._agrees = cache(self._compare)
 
-    def needed_checks(self, condition: Condition) -> list[Truth]:
+    def needed_checks(self, condition: Condition, line: Line | None) -> list[Truth]:
         """A short cut may ask about a second size, as in `n == 1 and m == 1`, so the others are tried at 1 too."""
         plain = without_common_factor(condition)
         excluded = excluded_size(plain)
@@ -70,13 +79,35 @@ class Probe:
         if False in outcomes or True not in outcomes:
             return [condition]
         others = {name: size for name, size in self._symbols.items() if name not in plain.symbols}
+        explored = cuts if others and not (line and _TRANSFORMERS in line.path) else []
+        nested = [check for cut in explored for check in self._nested_checks(condition, cut, set(others), set())]
         if all(self._agrees(frozenset((cut | dict.fromkeys(others, 1)).items())) for cut in cuts):
-            return []
-        return [
+            return nested
+        return nested + [
             condition | (size != 1)
             for name, size in others.items()
             if any(self._agrees(frozenset((cut | {name: 1}).items())) is False for cut in cuts)
         ]
+
+    def _nested_checks(self, outside: Truth, cut: _Sizes, others: set[str], seen: set[object]) -> Iterator[Truth]:
+        """For the branches within a short cut, as in `n == 1 and m > 8`. `outside` holds unless the run gets there."""
+        for guard in self._guards_at(frozenset(cut.items())):
+            if guard.key() in seen or guard.symbols.isdisjoint(others):
+                continue
+            seen |= {guard.key(), (~guard).key()}
+            other_side = self._violating(guard, cut, others)
+            if other_side and self._agrees(frozenset(other_side.items())):
+                yield from self._nested_checks(outside | guard, other_side, others, seen)
+            else:
+                yield outside | guard
+
+    def _violating(self, guard: Condition, cut: _Sizes, others: set[str]) -> _Sizes | None:
+        """The cut with one more size changed, so that the guard fails."""
+        for length, name in product([*range(1, _LONGEST_PROBED + 1), 0], sorted(guard.symbols & others)):
+            sizes = self._sizes | cut | {name: length}
+            if guard.map_sizes(partial(substitute, values=sizes)) is False:
+                return cut | {name: length}
+        return None
 
     def _cuts(self, size: Size, wanted: int) -> Iterator[_Sizes]:
         """Smaller sizes at which `size` is `wanted`: for each symbol alone, and for all of them together."""
@@ -100,7 +131,7 @@ class Probe:
         """None if the module raises. Noise is added, since zeros would hide a difference."""
         sizes, generator, tensors = self._sizes | dict(cut), torch.Generator().manual_seed(0), []
         for shape, each in zip(self._shapes, self._example.inputs, strict=True):
-            part = each.tensor[tuple(slice(substitute(size, sizes)) for size in shape)]
+            part = with_shape(each.tensor, [int(substitute(size, sizes)) for size in shape])
             tensors.append(
                 part + torch.rand(part.shape, generator=generator).to(part) if part.is_floating_point() else part
             )

@@ -6,6 +6,7 @@ import numpy as np
 
 from graph_builder.dsl.typed_namespaces import op, xp
 from graph_builder.dsl.var import Var
+from graph_builder.frontends.torch.context import check
 from graph_builder.frontends.torch.promotion import in_float32, op_math
 from graph_builder.frontends.torch.registry import aten, converts
 
@@ -40,6 +41,9 @@ def embedding_bag(
 ) -> tuple[Var | None, ...]:
     """The indices that belong to no bag go to one more, which is dropped."""
     count, wide = offsets.shape[0] - has_last_offset, op_math(weight.dtype)
+    if getattr(offsets.value.producer, "op_type", "") != "Range":  # torch makes one for a matrix of indices
+        are_sorted = (offsets[1:] >= offsets[:-1]).all() & (offsets[:1] == 0).all()
+        check(are_sorted, "the offsets of embedding_bag must start at 0 and never decrease")
     starts = xp.full((indices.size + 1,), 0, np.int64, like=weight).at[offsets].add(1)
     bags = op.CumSum(starts[:-1], 0) - 1
     if padding_index is not None:

@@ -77,8 +77,18 @@ def _capture(example: Example, output_names: Sequence[str] | None, opset: int) -
             with_casts.append(refusal.namespace)
         else:
             raise refusal
+
+    def guards_at(sizes: dict[str, int]) -> list[Condition]:
+        """Those that the first trace lacks. A trace that stops early, as for `n == 1`, has its guards so far."""
+        other = example.resized({name: sizes[new] for name, new in names.items() if new in sizes})
+        again = _ModuleTracer(Conversion(opset), other, names)
+        with suppress(Exception):
+            again.trace(with_casts)
+        return [condition for key, (condition, _) in again.assumed.items() if key not in tracer.assumed]
+
     if not tracer.conversion.failures:
-        add_guards(tracer.conversion, tracer.assumed.values(), Probe(tracer.conversion, example, tracer.tape.replay))
+        probe = Probe(tracer.conversion, example, tracer.tape.replay, guards_at)
+        add_guards(tracer.conversion, tracer.assumed.values(), probe)
         declare_outputs(tracer.conversion, results, spec, output_names)
     return tracer.conversion
 
