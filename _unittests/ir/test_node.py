@@ -113,6 +113,20 @@ def test_is_before_follows_any_moves(crowded):
         assert all(a.is_before(b) and not b.is_before(a) for a, b in pairwise(order))
 
 
+@pytest.mark.parametrize("asks_for_a_list", [False, True])
+def test_the_first_question_about_order_may_follow_any_moves(asks_for_a_list):
+    rng, nodes = random.Random(0), [Node("Abs", []) for _ in range(40)]
+    graph = Graph(nodes=nodes)
+    for _ in range(2):
+        for _ in range(100):
+            rng.choice(nodes).move_before(rng.choice(nodes))
+        graph.append(Node("Abs", []))
+        order = list(graph)
+        if asks_for_a_list:
+            assert graph.in_order(rng.sample(order, len(order))) == order
+        assert all(a.is_before(b) and not b.is_before(a) for a, b in pairwise(order))
+
+
 def test_a_node_in_a_subgraph_stands_where_its_holder_does():
     _, _, a, _, choice = load(BRANCHES)
     (inner,) = choice.attributes["else_branch"]

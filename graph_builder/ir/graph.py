@@ -125,7 +125,9 @@ class Graph:
         return self.links.forward((node and node._link) or self.links.end)
 
     def in_order(self, nodes: Iterable[Node]) -> list[Node]:
-        """Those of the nodes that belong to this graph, in its order. It does not walk the graph."""
+        """Those of the nodes that belong to this graph, in its order. Only the first call walks the graph."""
+        if not self.links.is_ranked:
+            self.links.assign_ranks()
         return sorted((node for node in nodes if node.graph is self), key=attrgetter("_link.rank"))
 
     def append(self, node: Node) -> None:

@@ -19,27 +19,36 @@ class Link:
     previous: Link
     next: Link
     node: Node | None  # None for the sentinel, and after removal
-    rank: int  # increases along the list, for O(1) order queries
+    rank: int  # increases along the list, for O(1) order queries; set once the list `is_ranked`
 
 
 class NodeList:
-    __slots__ = ("end", "length", "removals")
+    __slots__ = ("end", "is_ranked", "length", "removals")
 
     def __init__(self) -> None:
         self.end = end = Link()
         end.previous = end.next = end
         end.node, end.rank = None, 0
         self.length = self.removals = 0
+        self.is_ranked = False  # most graphs are never asked about their order, and ranks take memory
+
+    def assign_ranks(self) -> None:
+        """Ranks every link. From then on, `insert` keeps the ranks in order."""
+        link = self.end.next
+        while link is not self.end:
+            link.rank, link = link.previous.rank + _GAP, link.next
+        self.is_ranked = True
 
     def insert(self, node: Node, previous: Link) -> Link:
         link, following = Link(), previous.next
         link.node, link.previous, link.next = node, previous, following
         previous.next = following.previous = link
         self.length += 1
-        if following is self.end:
-            link.rank = previous.rank + _GAP
-        else:
-            self._spread(link)
+        if self.is_ranked:
+            if following is self.end:
+                link.rank = previous.rank + _GAP
+            else:
+                self._spread(link)
         return link
 
     def _spread(self, first: Link) -> None:

@@ -236,14 +236,14 @@ class Node:
 
     def is_before(self, other: Node) -> bool:
         """Whether this node comes first. A node in a subgraph stands where the node that holds the subgraph does."""
-        if self.graph is other.graph and self._link and other._link:
+        if (graph := self.graph) is not None and graph is other.graph and self._link and other._link:
+            if not graph.links.is_ranked:
+                graph.links.assign_ranks()
             return self._link.rank < other._link.rank
         ours = {node.graph: node for node in self.enclosing()}
         for theirs in other.enclosing():
             if theirs.graph is not None and theirs.graph in ours:
-                first, second = ours[theirs.graph]._link, theirs._link
-                assert first and second
-                return first.rank < second.rank
+                return ours[theirs.graph].is_before(theirs)
         raise GraphError(f"{self.label} and {other.label} are not in the same graph.")
 
     def holder_in(self, graph: Graph) -> Node | None:
