@@ -31,7 +31,8 @@ print(*sys.modules)
 """
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert "graph_builder.ops.standard.softmax" in loaded
-    assert "graph_builder.ops.standard.recurrent" not in loaded
+    unused = "recurrent pooling quantization".split()
+    assert [name for name in unused if f"graph_builder.ops.standard.{name}" in loaded] == []
     assert not [name for name in loaded if name.startswith("graph_builder.emit.workarounds.openvino.")]
 
 

@@ -1,4 +1,7 @@
-"""The calls that gradients, batching rules and decompositions get from the transforms."""
+"""The calls that gradients, batching rules and decompositions get from the transforms.
+
+Every operator's module imports these, so the dataclasses generate no methods but `__init__`, which saves a millisecond.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +17,7 @@ from graph_builder.ops.operands import Operand
 Step: TypeAlias = Callable[..., Sequence[Operand]]
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Selected:
     """A gradient that counts only where the condition is `taken`, and is 0 elsewhere.
 
@@ -26,7 +29,7 @@ class Selected:
     taken: bool
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class IndexedSlices:
     """A sparse gradient: seen as `[a, length, b]`, it is zeros, to which `updates[:, i]` is added at `positions[i]`."""
 
@@ -52,7 +55,7 @@ class TransformWriter(Protocol):
     def loop(self, trips: object, going: object, carried: Sequence[Operand], step: Step) -> list[Operand]: ...
 
 
-@dataclass(slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True, eq=False, repr=False)
 class TransformCall(Call):
     """A call that a transform rewrites. Decompositions get it, and `Backward` and `Batch` extend it."""
 
@@ -73,7 +76,7 @@ class TransformCall(Call):
         return self.transform.scan(step, states, xs, reverse)
 
 
-@dataclass(slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True, eq=False, repr=False)
 class Backward(TransformCall):
     """A call whose gradient is asked for. The gradient of each output has that output's type."""
 
@@ -100,7 +103,7 @@ class Batcher(Protocol):
     def stacked(self, value: Value) -> Operand: ...
 
 
-@dataclass(slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True, eq=False, repr=False)
 class Batch(TransformCall):
     """A call for one row, to be written for all rows. Its shapes and axes are those of one row.
 

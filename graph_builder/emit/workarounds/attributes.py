@@ -6,18 +6,21 @@ from graph_builder.emit.workarounds.edits import Edit, adaptation, expansion
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
 from graph_builder.ops.opset_changes import axes_from_the_front
-from graph_builder.ops.standard.quantization import without_blocks
-from graph_builder.ops.standard.reductions import REDUCTIONS, reduce_nothing
+from graph_builder.ops.registry import Trait, having
 
 _SLIDING_ATTENTION_SINCE = 25
 
 
-@works_around(*REDUCTIONS, fault="reductions along no axis")
+@works_around(*having(Trait.REDUCES), fault="reductions along no axis")
 def reduction_along_no_axis(node: Node, flow: Dataflow, x: Value) -> Edit | None:
     """With `noop_with_empty_axes`, the kernel fails, reduces every axis, or skips the square or the logarithm."""
     axes = node.inputs[1] if len(node.inputs) > 1 else None
     has_no_axes = axes is None or element_count(axes.type) == 0
-    return adaptation(reduce_nothing) if node.attrs.get("noop_with_empty_axes") and has_no_axes else None
+    if not (node.attrs.get("noop_with_empty_axes") and has_no_axes):
+        return None
+    from graph_builder.ops.standard.reductions import reduce_nothing
+
+    return adaptation(reduce_nothing)
 
 
 @works_around("Resize", fault="negative axes of Resize")
@@ -32,6 +35,8 @@ def blocks(node: Node, flow: Dataflow, x: Value) -> Edit | None:
     """The kernel ignores `block_size`, and so fails on the shape of the scales."""
     if not node.attrs.get("block_size"):
         return None
+    from graph_builder.ops.standard.quantization import without_blocks
+
     return expansion if node.op_type == "QuantizeLinear" else adaptation(without_blocks)
 
 

@@ -13,15 +13,15 @@ from graph_builder.ir.value import Value
 from graph_builder.ops.call import Call, UnknownError
 from graph_builder.ops.operands import Operators
 from graph_builder.ops.opset_changes import put, size_along
+from graph_builder.ops.registry import Trait, having
 from graph_builder.ops.standard.matmul import gemm_as_matmul
-from graph_builder.ops.standard.reductions import REDUCTIONS
 from graph_builder.ops.trait_rules import reduced_axes
 from graph_builder.types import DTYPES, is_float
 
 _ANY_TYPE_SINCE = 13  # the opset from which Pad and Where take every type
 
 
-@works_around(*REDUCTIONS, "ArgMax", "ArgMin", fault="negative axes of empty tensors")
+@works_around(*having(Trait.REDUCES), "ArgMax", "ArgMin", fault="negative axes of empty tensors")
 def negative_axis(node: Node, flow: Dataflow, x: Value) -> Edit | None:
     """An empty tensor is not reduced along an axis that counts from the end."""
     axes = node.inputs[1].content if len(node.inputs) > 1 and node.inputs[1] else node.attrs.get("axes")

@@ -12,8 +12,6 @@ from graph_builder.ir.value import Value
 from graph_builder.ops.call import Call
 from graph_builder.ops.operands import Operand
 from graph_builder.ops.opset_changes import put
-from graph_builder.ops.sliding_windows import windows_of
-from graph_builder.ops.standard.pooling import may_start_in_the_padding, rounding_down
 
 _POOLS = ("MaxPool", "AveragePool", "LpPool")
 
@@ -28,6 +26,8 @@ def average_past_the_padding(node: Node, flow: Dataflow, x: Value) -> Edit | Non
 @works_around(*_POOLS, fault="windows that start in the padding")
 def window_in_the_padding(node: Node, flow: Dataflow, x: Value) -> Edit | None:
     """With `ceil_mode`, the kernel keeps a last window that holds nothing of the input."""
+    from graph_builder.ops.standard.pooling import may_start_in_the_padding
+
     hidden = flow.producer(x, "Reshape")
     if hidden and flow.producer(hidden.inputs[1], "Add") and _is_sliced(node):
         return None
@@ -70,6 +70,8 @@ def _is_sliced(node: Node) -> bool:
 
 def _without_rounding_up(call: Call, pads_first: bool = False) -> list[Operand] | None:
     """More padding takes its place, unless a dilated window would need more of it than the kernel takes."""
+    from graph_builder.ops.standard.pooling import rounding_down
+
     if set(call.attr("dilations", ())) <= {1}:
         rounding_down(call)
         return None
@@ -81,6 +83,8 @@ def _with_true_windows(call: Call, pads_first: bool) -> list[Operand]:
 
     The pool's own sizes stay unknown: values share buffers by their sizes, on which kernel and inference differ.
     """
+    from graph_builder.ops.sliding_windows import windows_of
+
     op, windows = call.op, list(windows_of(call, call.shape()[2:], call.attr("kernel_shape")))
     if pads_first:
         pads = [0, 0, *(each.before for each in windows), 0, 0, *(each.after for each in windows)]
