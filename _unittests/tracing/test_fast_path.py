@@ -80,6 +80,41 @@ def test_a_plain_left_operand_gives_numpys_result_and_stays_as_it_is(left, symbo
     np.testing.assert_allclose(run(g, x=x), function(plain, x))
 
 
+def _changing_weight(x):
+    weight = WEIGHTS.copy()
+    for _ in range(3):
+        x = x @ weight[:] + x @ weight
+        weight[3, 3] += 1
+    return x
+
+
+def _temporary_weights(x):
+    for _ in range(9):
+        x = x @ (WEIGHTS / 256)
+    return x
+
+
+def _nearly_uniform_weights(x):
+    weight = np.zeros((8, 8), np.float32)
+    x = x + weight
+    weight[4, 4] = 1
+    return x @ weight
+
+
+@pytest.mark.parametrize("program", [_changing_weight, _temporary_weights, _nearly_uniform_weights])
+def test_weights_are_stored_as_on_the_general_path(program, monkeypatch):
+    def build():
+        g = gb.GraphBuilder(21)
+        g.output(gb.trace(program)(g.input("x", np.float32, (8, 8))))
+        return g.to_onnx(optimize=False)
+
+    fast, x = build(), np.eye(8, dtype=np.float32)
+    np.testing.assert_allclose(run(fast, x=x)[0], program(x), rtol=1e-5)
+    for module in (fast_path, calls):
+        monkeypatch.setattr(module, "call_directly", lambda *_: None)
+    assert fast == build()
+
+
 def _in_place(x):
     x += 1
     return x

@@ -22,8 +22,8 @@ class UndoLog(list[Entry]):
         """Removes the nodes and initializers that are not needed for `keep`."""
         kept = set(keep)
         for entry in reversed(self[start:]):
-            values = entry.outputs if isinstance(entry, Node) else [entry] if isinstance(entry, Value) else []
-            if values and not any(value.is_needed() or value in kept for value in values):
+            values = entry.outputs if isinstance(entry, Node) else (entry,) if isinstance(entry, Value) else ()
+            if values and not values[0]._uses and not any(value.is_needed() or value in kept for value in values):
                 _undo(entry, symbols)
 
     def nodes_from(self, start: int) -> list[Node]:

@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any, TypeGuard
 
 import numpy as np
+from numpy.typing import NDArray
 
 from graph_builder.dims import differ, same
 from graph_builder.dsl.array_operators import COMPARISONS
@@ -96,9 +97,13 @@ def _parameters(function: Callable[..., object]) -> list[str]:
     return [each.name for each in found if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
 
 
+def is_shared_weight(array: NDArray[Any]) -> bool:
+    return array.size >= _MIN_SHARED and array.dtype.kind in "fc"
+
+
 def shared_weight(item: object) -> object:
     """A large plain array as its proxy, and anything else as it is."""
-    if isinstance(item, np.ndarray) and item.size >= _MIN_SHARED and item.dtype.kind in "fc" and not active().origin:
+    if isinstance(item, np.ndarray) and is_shared_weight(item) and not active().origin:
         return proxy_for(item)
     return item
 

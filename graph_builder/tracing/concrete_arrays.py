@@ -52,11 +52,16 @@ def _same_bits(a: Array, b: Array) -> bool:
     return a.flat[:_PREFIX].tobytes() == b.flat[:_PREFIX].tobytes() and a.tobytes() == b.tobytes()
 
 
+def _is_uniform(flat: Array) -> bool:
+    return flat[:1].tobytes() == flat[-1:].tobytes() and _same_bits(flat[:-1], flat[1:])
+
+
 class ConcreteArrays:
     def __init__(self, any_var: Callable[[], Var]) -> None:
         self._any_var = any_var
         self._buffers: dict[int, PlainBuffer] = {}  # by the id of an owner
-        self._constants: dict[tuple[Any, ...], tuple[Array, Content]] = {}
+        # A copy, what it is stored as, and the array itself, so that no later one gets its address.
+        self._constants: dict[tuple[Any, ...], tuple[Array, Content, Array]] = {}
 
     @property
     def any_replaced(self) -> bool:
@@ -74,12 +79,12 @@ class ConcreteArrays:
         known = self._constants.get(key)
         if known is None or not is_readable(known[1]) or not _same_bits(known[0], array):
             copy = np.array(array, order="C")
-            known = self._constants[key] = copy, self._stored(copy)
+            known = self._constants[key] = copy, self._stored(copy), array
         return known[1]
 
     def _stored(self, array: Array) -> Content:
-        like, flat = self._any_var(), array.reshape(-1)
-        if array.size > _MAX_STORED_IN_FULL and array.dtype.kind in "biufc" and _same_bits(flat[:-1], flat[1:]):
+        like, flat = self._any_var(), array.ravel()
+        if array.size > _MAX_STORED_IN_FULL and array.dtype.kind in "biufc" and _is_uniform(flat):
             return by_parts(lambda x: apply(x, "broadcast_to", (x, array.shape)), as_operand(like, flat[0]))
         result: Content = as_operand(like, array)
         return result

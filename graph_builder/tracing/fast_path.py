@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 
 from graph_builder.dsl.array_operators import BINARY, COMPARISONS, UNARY
 from graph_builder.dsl.var import Var, apply, apply_directly
-from graph_builder.tracing.array_functions import shared_weight, written
+from graph_builder.tracing.array_functions import is_shared_weight, written
 from graph_builder.tracing.arrays import Array, Scalar
 from graph_builder.tracing.handlers import HANDLERS, REFUSALS, assumptions_in_force
 from graph_builder.tracing.proxies import resolve, wrapped
 from graph_builder.tracing.regions import before_write
-from graph_builder.tracing.state import ACTIVE
+from graph_builder.tracing.state import ACTIVE, Trace
 from graph_builder.tracing.unsupported import record
 
 _ARRAYS = frozenset([Array, Scalar])
@@ -71,7 +71,7 @@ def call_directly(name: str, operands: Sequence[Any], out: Array | None = None) 
         return None
     try:
         if has_plain_array:
-            contents = [_constant(each) if type(each) is np.ndarray else each for each in contents]
+            contents = [_constant(trace, each) if type(each) is np.ndarray else each for each in contents]
         if (result := apply_directly(like, name, contents)) is None:
             with assumptions_in_force():
                 result = apply(like, name, contents)
@@ -85,6 +85,5 @@ def call_directly(name: str, operands: Sequence[Any], out: Array | None = None) 
     return wrapped(result)
 
 
-def _constant(array: NDArray[Any]) -> object:
-    weight = shared_weight(array)
-    return weight.read() if isinstance(weight, Array) else np.array(array)
+def _constant(trace: Trace, array: NDArray[Any]) -> object:
+    return trace.concrete.constant(array) if is_shared_weight(array) else np.array(array)

@@ -8,12 +8,12 @@ import numpy as np
 
 from graph_builder.dims import Condition, Dim, same
 from graph_builder.dsl.var import ComplexOperandError, Var, dtype_of, emitter_of, readable
-from graph_builder.emit.literals import as_array, is_symbolic
+from graph_builder.emit.literals import as_array, constant, is_symbolic
 from graph_builder.errors import DTypeError
 from graph_builder.ir.value import Value
 from graph_builder.numpy.common.static_types import AnyDType, Operand, op, xp
 from graph_builder.schemas import find_schema
-from graph_builder.types import DTYPES, DType, elem_type_of
+from graph_builder.types import DTYPES, ELEM_TYPES, NUMPY_TYPES, DType, elem_type_of
 
 
 def is_weak(item: object) -> bool:
@@ -59,6 +59,8 @@ def as_var(like: Var, item: Any, dtype: AnyDType = None) -> Var:
         if DTYPES[elem_type].kind == "c":
             raise ComplexOperandError
         return Var(emitter, emitter.cast(value, elem_type))
+    if dtype is None and type(item) is np.ndarray and ELEM_TYPES.get(item.dtype) in NUMPY_TYPES:
+        return Var(emitter, constant(emitter, item))
     dtype = np.dtype(kind_of(item)) if dtype is None else np.dtype(dtype)
     if dtype.kind == "c" and like.dtype != dtype:
         raise ComplexOperandError
