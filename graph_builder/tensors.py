@@ -95,7 +95,7 @@ class Tensor:
         if isinstance(data, TensorProto):
             self.elem_type, self.shape, self.array, self.proto = data.data_type, tuple(data.dims[:]), None, data
             return
-        array = np.asarray(data if type(data) is np.ndarray else native(data))
+        array = data if type(data) is np.ndarray else np.asarray(native(data))
         elem_type = ELEM_TYPES.get(array.dtype)
         if elem_type is None:
             elem_type = elem_type_of(array.dtype)

@@ -195,7 +195,10 @@ class Initializers(MutableMapping[str, Value]):
 
     def add(self, value: Value) -> None:
         """Stores a value under its name, without counting as an edit."""
-        _set_role(self._graph, value, INITIALIZER, True)
+        if not value.flags & (INPUT | INITIALIZER):
+            self._graph.register(value)
+        value.flags |= INITIALIZER
+        value.owner = self._graph
         self.by_name.setdefault(value._name, value)
 
     def remove(self, value: Value) -> None:

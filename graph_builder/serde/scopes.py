@@ -1,5 +1,7 @@
 """Makes names unique for export: those of nodes, and of values that clash with one in a graph around theirs."""
 
+from operator import attrgetter
+
 from graph_builder.ir import name_resolution
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.model import check_nesting
@@ -47,8 +49,8 @@ def node_names(nodes: list[Node], loaded_too: bool = False) -> list[str]:
         node.name or (node.outputs[0]._name if node.outputs and not node.outputs[0].flags & spared else "")
         for node in nodes
     ]
-    taken = set(names)
-    if len(taken) < len(names):
+    # The names of values are unique, so only given names can collide.
+    if any(map(attrgetter("name"), nodes)) and len(taken := set(names)) < len(names):
         counts: dict[str, int] = {}
         for index in sorted(range(len(nodes)), key=lambda index: not nodes[index].name):  # given names come first
             if (stem := names[index]) and stem in counts:

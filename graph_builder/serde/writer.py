@@ -147,23 +147,24 @@ class Writer:
     def _body(self, proto: GraphProto | FunctionProto, graph: Graph) -> None:
         if graph.metadata:
             self._add_metadata(proto, graph.metadata)
+        wire = Wire(proto, self._add_metadata) if isinstance(proto, GraphProto) and not self._renamed else None
+        self._nodes(proto, list(graph), wire)
+        if not self._verbatim:
+            self._value_infos(proto, graph, wire)
 
+    def _nodes(self, proto: GraphProto | FunctionProto, nodes: list[Node], wire: Wire | None) -> None:
         def write(node: Node, name: str) -> NodeProto:
             written = self.node(proto.node.add(), node)
             if name:
                 written.name = name
             return written
 
-        nodes = list(graph)
         named = zip(nodes, [node.name for node in nodes] if self._verbatim else node_names(nodes), strict=True)
-        wire = Wire(proto, self._add_metadata) if isinstance(proto, GraphProto) and not self._renamed else None
         if wire:
             wire.add_nodes(named, write)
         else:
             for node, name in named:
                 write(node, name)
-        if not self._verbatim:
-            self._value_infos(proto, graph, wire)
 
     def _value_infos(self, proto: GraphProto | FunctionProto, graph: Graph, wire: Wire | None) -> None:
         """What was declared, and what was inferred for the values that were built here."""
