@@ -69,9 +69,11 @@ def optimize(
     """
     from graph_builder.passes import pipeline
     from graph_builder.passes.request import Request
+    from graph_builder.passes.value_numbering import NumberingReader
 
     request = Request(OptimizationOptions.full(), opset, rules, skip=skip, assume_finite=assume_finite, reports=False)
-    own = own_model(model)
+    needs_the_original = rules or verify or feeds is not None or "common_subexpressions" in request.skip
+    own = own_model(model) if needs_the_original else own_model(model, NumberingReader)
     request.target, request.picks_opset, request.exports = chosen_target(own, target), target is not None, True
     return to_proto(pipeline.optimize_and_legalize(own, request, verify, feeds))
 

@@ -82,13 +82,15 @@ def checked_opsets(opsets: Mapping[str, Any]) -> dict[str, int]:
     return {domain: int(version) for domain, version in opsets.items()}
 
 
-def own_model(source: Any) -> Model:
+def own_model(source: Any, reader: type[Reader] = Reader) -> Model:
     """A mutable model without composites, from a path, a proto, our builder or onnx-array-api's."""
     if isinstance(source, (str, os.PathLike)):
         from graph_builder.serde.loader import load_model
 
-        return load_model(source)
-    if isinstance(source, (ModelProto, FunctionProto)):
+        return load_model(source, reader)
+    if isinstance(source, ModelProto):
+        return reader().model(source)
+    if isinstance(source, FunctionProto):
         return starting_model(source)
     if isinstance(source, Builder):
         model = copy_of(source)

@@ -21,7 +21,7 @@ def _removable_identity(node: Node) -> Value | None:
 
 def remove_identities(root: Graph) -> None:
     for node in RecursiveGraphIterator(root):
-        if node.op_type == "Identity" and (source := _removable_identity(node)):
+        if node._op_type == "Identity" and (source := _removable_identity(node)):
             result = node.outputs[0]
             if source.producer is not None:
                 source.producer.annotate_like(node)
@@ -46,14 +46,14 @@ def remove_restatements(graph: Graph) -> None:
 def remove_unused(graph: Graph) -> None:
     for node in reversed(graph):
         for value in node.outputs:
-            if value.uses or value.is_public():
+            if value._uses or value.is_public():
                 break
         else:
             node.destroy()
             continue
         for subgraph in node.subgraphs:
             remove_unused(subgraph)
-    for name in [name for name, value in graph.initializers.by_name.items() if not value.uses and _is_spare(value)]:
+    for name in [name for name, value in graph.initializers.by_name.items() if not value._uses and _is_spare(value)]:
         del graph.initializers[name]
 
 

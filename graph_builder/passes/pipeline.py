@@ -104,8 +104,7 @@ FOLDING = (
         ),
     ),
 )
-# It also runs before the rounds: exporters repeat constants and shape computations in every layer, and the copies
-# need not be inferred and folded.
+# It also runs before the rounds, so that what an exporter repeats in every layer is inferred and folded only once.
 SHARING = Pass("common_subexpressions", "simplify", lambda c: c.common_nodes.merge(c.emitter.root))
 BOUNDS = Pass("implied_sizes", "simplify", lambda c: c.bounds.settle() if c.bounds else None)
 BEFORE_RULES = (

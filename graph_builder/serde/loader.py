@@ -18,10 +18,10 @@ from graph_builder.tensors import Tensor
 from graph_builder.types import DTYPES
 
 
-def load_model(path: str | os.PathLike[str]) -> Model:
+def load_model(path: str | os.PathLike[str], reader: type[Reader] = Reader) -> Model:
     path = Path(path)
     locator = Locator(path)
-    model = Reader(locator.locate).model(read_proto(path))
+    model = reader(locator.locate).model(read_proto(path))
     locator.expect_checksums()
     model.data_files = tuple(locator.files.values())
     texts = _texts(model)

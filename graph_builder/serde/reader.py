@@ -126,8 +126,9 @@ class Reader:
 
     def _body(self, graph: Graph, proto: GraphProto | FunctionProto) -> None:
         graph.doc_string, graph.metadata = proto.doc_string, _pairs(proto.metadata_props)
-        for node in proto.node:
-            graph.attach(self.node(node, graph))
+        for each in proto.node:
+            if (node := self.node(each, graph)).graph is None:
+                graph.attach(node)
         for info in proto.value_info:
             value = graph.names.get(info.name)
             if value is not None and value.declared is None:
@@ -135,7 +136,7 @@ class Reader:
         graph.loaded_length = len(graph)
 
     def node(self, proto: NodeProto, graph: Graph) -> Node:
-        """A node for `graph`, wired to the values that its names mean there, and not attached yet."""
+        """A node for `graph`, wired to the values that its names mean there, and not attached if it is new."""
         inputs: list[Value | None] = []
         outputs: list[str] = []
         unshared: Sequence[AttributeProto] = ()
@@ -160,12 +161,21 @@ class Reader:
                 others[field.name] = held
         if unshared:
             attrs = {each.name: self.attribute(each, graph) for each in unshared}
+        is_rare = unshared or (others and any(others.values()))
+        if not is_rare and len(outputs) == 1 and (same := self.earlier_node(graph, op_type, attrs, inputs, *outputs)):
+            return same
         node = blank().wire(op_type, "", tuple(inputs), attrs, tuple([_loaded(graph, name) for name in outputs]))
         node.name, node._metadata = node_name, metadata
-        if unshared or (others and any(others.values())):
+        if is_rare:
             _set_rare_fields(node, others, unshared)
         node.extra = others or None
         return node
+
+    def earlier_node(
+        self, graph: Graph, op_type: str, attrs: dict[str, Any], inputs: Sequence[Value | None], name: str
+    ) -> Node | None:
+        """For a subclass to give a node that computes `name` already. Equal attributes are the same dict."""
+        return None
 
     def _shared_attributes(self, attributes: Sequence[AttributeProto], graph: Graph) -> dict[str, Any] | None:
         """One dict for all nodes that have these attributes. None unless they are small and have no doc string."""
