@@ -177,3 +177,20 @@ def test_an_operator_of_one_s_own_runs_by_its_body():
     g = gb.GraphBuilder()
     g.output(Squash(g.input("x", np.float32, ("N", 32)) @ normal(32, 32)), "y")
     assert 0 < g.quantize("int8", feeds=FIT, tolerance=0.1).errors["y"] < 0.1
+
+
+@pytest.mark.parametrize("to", ["int8", "int4", "float16"])
+@pytest.mark.parametrize(
+    "bias",
+    [
+        "s = Shape <end = 1> (w32x32)  b = Expand(one, s)",
+        "t = Transpose(w32x32)  s = Shape <start = 1> (t)  b = Expand(one, s)",
+        "s = Size(w32x32)  c = Cast <to = 1> (s)  b = Reciprocal(c)",
+        "s = ReduceMean(x)  b = CastLike(s, w32x32)",
+    ],
+)
+def test_a_weight_whose_shape_or_type_is_read_is_not_stored_in_floats_too(bias, to):
+    model = model_with(f"{X} <float one = {{1}}> {{ a = MatMul(x, w32x32)  {bias}  y = Add(a, b) }}")
+    quantized = gb.quantize(model, to)
+    assert "FLOAT" not in weight_types(quantized)
+    assert error_of(model, quantized, TEST) < 0.1

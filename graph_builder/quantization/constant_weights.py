@@ -27,12 +27,17 @@ def fold_weights(model: Model, skipped: Collection[Node]) -> None:
     """
     inference, nodes = Inference(model), list(RecursiveGraphIterator(model.graph))
     constant: dict[Node, int] = {}  # each constant node's position
+
+    def is_constant(value: Value) -> bool:
+        return value.producer in constant or bool(model.constant(value))
+
     for at, node in enumerate(nodes):
-        if is_op(node, "CastLike") and (x := node.inputs[0]) and (x.producer in constant or model.constant(x)):
+        if is_op(node, "CastLike") and any(map(is_constant, reads(node))):
             nodes[at] = node = _as_cast(node)
-        is_known = all(value.producer in constant or model.constant(value) for value in reads(node))
-        if is_known and not has(node, Trait.RANDOM):
+        if all(map(is_constant, reads(node))) and not has(node, Trait.RANDOM):
             constant[node] = at
+            if is_op(node, "Shape", "Size"):
+                _fold_shape(node)
     for node in (node for node in nodes if node not in constant and node not in skipped):
         for index in weight_inputs(model, inference, node):
             weight = node.inputs[index]
@@ -54,6 +59,14 @@ def _as_cast(node: Node) -> Node:
     substitute([old], cast.outputs, {cast})
     node.destroy()
     return cast
+
+
+def _fold_shape(node: Node) -> None:
+    """A weight whose shape is read would stay in the file, beside its quantized form."""
+    shape = next(iter(reads(node))).shape
+    if shape and all(type(size) is int for size in shape):
+        sizes = np.array(shape, np.int64)[node.attrs.get("start") : node.attrs.get("end")]
+        make_initializers(node, [Tensor(sizes if node.op_type == "Shape" else sizes.prod())])
 
 
 def _is_worth_it(model: Model, weight: Value, before: list[Value]) -> bool:
