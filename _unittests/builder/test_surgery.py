@@ -415,3 +415,10 @@ def test_a_refused_dict_of_weights_changes_nothing():
     with pytest.raises(gb.ShapeError, match="default of 'x'"):
         g.initializers_dict = {"new": X, "x": X.T}
     assert snapshot(g) == snapshot(gb.load(parse(LINEAR)))
+
+
+def test_a_nodes_name_leads_to_its_result():
+    g = gb.load(parse("(float[N] x) => (float[N] y) { [first] a = Exp(x)  y = Neg(a) }"))
+    for call in (g.var, lambda name: g.extract("x", name)):
+        with pytest.raises(gb.GraphError, match="a node, whose result is 'a'"):
+            call("first")

@@ -166,3 +166,9 @@ def test_any_collection_of_names_can_be_fetched(collect):
     g, _, _ = two_inputs()
     name = g.op.Neg("x")
     assert_close(g.run({"x": X}, collect([name]))[name], -X)
+
+
+@pytest.mark.parametrize("feed", [["a", np.nan], [None], np.array(["a", np.nan], object)])
+def test_a_missing_value_is_no_string(feed):
+    with pytest.raises(gb.RunError, match="which is no string"):
+        gb.load(parse("(string[N] x) => (string[N] y) { y = Identity(x) }")).run({"x": feed})

@@ -49,3 +49,7 @@ def test_the_bare_name_is_the_newest_release():
 def test_an_unknown_release_is_an_error():
     with pytest.raises(SignatureError, match=r"no target 'onnxruntime-1\.17'\. There are"):
         find_target("onnxruntime-1.17")
+
+
+def test_a_patch_release_names_its_release():
+    assert find_target("onnxruntime-1.20.1") is find_target("onnxruntime-1.20")

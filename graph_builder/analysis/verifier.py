@@ -243,7 +243,8 @@ def _perturbed(feed: Feed) -> Feed | None:
 
 def _fault(name: str, a: Any, b: Any, gap: Difference, feed: Mapping[str, Any]) -> str:
     ours, theirs = (list(getattr(each, "shape", ())) for each in (a, b))
-    how = f"has the shapes {ours} and {theirs}" if ours != theirs else f"differs by up to {gap.absolute:.3g}"
+    differs = f"differs by up to {gap.absolute:.3g}, relative {gap.relative:.3g}"
+    how = f"has the shapes {ours} and {theirs}" if ours != theirs else differs
     return f"the output {name!r} {how}, {_on(feed)}."
 
 

@@ -181,9 +181,8 @@ class IRBuilder(ABC):
         if holder is not None and holder.flags & GENERATED and not holder.is_public():
             self.rename(holder, self.fresh_name("value"), GENERATED)
         elif holder is not None:
-            raise GraphError(
-                f"the name {name!r} is given twice: it already stands for a value of type {holder.type or '?'}."
-            )
+            of_type = f" of type {holder.type}" if holder.type else ""
+            raise GraphError(f"the name {name!r} is given twice: it already stands for a value{of_type}.")
         return name
 
     def rename(self, value: Value, name: str, flags: int = 0) -> None:

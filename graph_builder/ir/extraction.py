@@ -26,7 +26,7 @@ def extract(graph: Graph, inputs: Iterable[Value | str], outputs: Iterable[Value
     nodes, sources = ancestry(ends, {*starts, *captures(graph)} if graph.outer else starts)
     unbounded = [value.name for value in sources if value not in starts and not value.is_initializer()]
     if unbounded:
-        raise GraphError(f"the cut is unbounded: its outputs also depend on {some_of(unbounded)}. Add to its inputs.")
+        raise GraphError(f"the cut is unbounded: its outputs also depend on {some_of(unbounded)}, beyond its inputs.")
     weights = [
         value
         for value in graph.initializers.values()

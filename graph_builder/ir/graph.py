@@ -142,6 +142,8 @@ class Graph:
             return self.names[name]
         except KeyError:
             hint = suggestion(str(name), self.names) if len(self.names) < 20_000 else ""
+            if node := next((node for node in self if node.name == name and node.outputs), None):
+                hint = f" That is a node, whose result is {node.outputs[0].name!r}."
             raise GraphError(f"there is no value named {name!r}.{hint}") from None
 
     def clone(self) -> Graph:

@@ -1,5 +1,6 @@
 """Computes any values of a model from feeds, on a copy of the part that they need."""
 
+import math
 from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -73,6 +74,8 @@ def _fitted(type_: Type | None, feed: Any, subject: str) -> object:
         return [_fitted(type_.element, item, f"item {index} of {subject}") for index, item in enumerate(feed)]
     if not isinstance(type_, TensorType) or not type_.elem_type:
         return feed
+    if type_.elem_type == TensorProto.STRING and not isinstance(feed, TensorProto):
+        _refuse_missing(feed, subject)
     try:
         array = as_array(feed)
         if not hasattr(feed, "dtype") and not isinstance(feed, TensorProto):
@@ -84,6 +87,13 @@ def _fitted(type_: Type | None, feed: Any, subject: str) -> object:
         raise RunError(f"{subject} is {given}, and must be {type_}.")
     array = array.astype(DTYPES[type_.elem_type], copy=False)
     return _as_text(array, subject) if type_.elem_type == TensorProto.STRING else array
+
+
+def _refuse_missing(feed: Any, subject: str) -> None:
+    """NumPy would turn a NaN in a list of strings into the text "nan"."""
+    for item in np.asarray(feed, object).flat:
+        if item is None or (isinstance(item, float) and math.isnan(item)):
+            raise RunError(f'{subject} holds {item}, which is no string. Models from scikit-learn take "" for a gap.')
 
 
 def _as_text(array: Array, subject: str) -> Array:

@@ -3,6 +3,7 @@
 A runtime's module has `names()`, the values of `target=` that it answers to, and `target(name)`.
 """
 
+import re
 from dataclasses import replace
 from functools import cache
 
@@ -24,8 +25,8 @@ def find_target(name: object) -> Target:
     """The target that `target=` names. None gives the one that models are exported for by default."""
     if name is None:
         return default_target(0)
-    if isinstance(name, str) and name in target_names():
-        return _named(name)
+    if isinstance(name, str) and (release := re.sub(r"(?<=\d)(\.\d+)\.\d+$", r"\1", name)) in target_names():
+        return _named(release)  # a patch release, as `onnxruntime.__version__` gives it, has its release's kernels
     unnumbered = [each for each in target_names() if not each[-1].isdigit()]
     hint = "" if str(name)[-1:].isdigit() and "-" in str(name) else suggestion(str(name), unnumbered)
     oldest, newest = (f"onnxruntime-1.{onnxruntime.RELEASES[end]}" for end in (0, -1))

@@ -158,3 +158,9 @@ def test_the_offsets_of_bags_are_checked(offsets):
     model = assert_like_torch(bag, ids, torch.tensor([0, 2, 2]))
     with pytest.raises(Exception, match="never decrease"):
         run(model, input=ids.numpy(), offsets=np.array(offsets))
+
+
+def test_a_fixed_size_is_reported_with_its_line_and_nothing_is_printed(capfd):
+    with pytest.raises(gb.UnsupportedError, match=r"n == 6, by line \d+ of test_guards"):
+        gb.from_torch(lambda x: x if x.shape[0] == 6 else -x, torch.zeros(6, 2), dynamic_shapes=({0: gb.Dim("n")},))
+    assert not capfd.readouterr().err

@@ -81,6 +81,7 @@ def free_axes(item: Any, given: Any, path: str = "dynamic_shapes") -> Iterator[t
             raise SignatureError(f"{path} is {given!r:.80}, for a tensor of {item.ndim} axes. Give {{0: 'batch'}}.")
         if any(type(size) is int and size != item.shape[axis] for axis, size in axes.items()):
             raise SignatureError(f"{path} is {given!r:.80}, for the shape {tuple(item.shape)}. Give {{0: 'batch'}}.")
+        axes = {axis: str(size) if isinstance(size, Dim) else size for axis, size in axes.items()}
         yield id(item), {axis % item.ndim: size for axis, size in axes.items() if _is_free(size)}
         return
     children, spec = pytree.tree_flatten(item, is_leaf=lambda each: each is not item)

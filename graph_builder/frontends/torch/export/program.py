@@ -1,11 +1,13 @@
 """Captures a module with `torch.export`, and converts an ExportedProgram."""
 
 import io
+import logging
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr, suppress
 from functools import partial
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch.utils import _pytree as pytree
@@ -52,8 +54,9 @@ def export(example: Example) -> Any:
 
 @contextmanager
 def _quiet_on_failure() -> Iterator[None]:
-    """torch.export prints the graph that it has so far before it raises, which would bury our message."""
-    with redirect_stderr(io.StringIO()) as printed:
+    """Before it raises, torch.export prints its graph so far, or logs a traceback, which would bury our message."""
+    logger = logging.getLogger("torch._guards")
+    with patch.object(logger, "disabled", True), redirect_stderr(io.StringIO()) as printed:
         yield
     print(printed.getvalue(), end="", file=sys.stderr)
 

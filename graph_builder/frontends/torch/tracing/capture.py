@@ -122,9 +122,10 @@ class _ModuleTracer(Tracer):
         leaves, spec = pytree.tree_flatten(returned)
         if not all(isinstance(each, (*_PLAIN_LEAVES, *SYMBOLIC)) for each in leaves):
             self.guards.refuse("it returns an object that torch cannot flatten.")
-        for condition, _ in (*self.assumed.values(), *conversion.checks.pending.values()):
+        asserted = [(condition, None) for condition, _ in conversion.checks.pending.values()]
+        for condition, line in (*self.assumed.values(), *asserted):
             if _fixes_a_size(condition) and condition.symbols <= conversion.input_symbols:
-                self.guards.refuse(f"it needs {condition}, which fixes a free size.")
+                self.guards.refuse(f"it needs {condition}{by_line(line)}, which fixes a free size.")
         results = self.tracked(leaves)
         self.tape.finish(results)
         return results, spec
