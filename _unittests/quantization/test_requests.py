@@ -194,3 +194,10 @@ def test_a_weight_whose_shape_or_type_is_read_is_not_stored_in_floats_too(bias, 
     quantized = gb.quantize(model, to)
     assert "FLOAT" not in weight_types(quantized)
     assert error_of(model, quantized, TEST) < 0.1
+
+
+def test_a_weights_shape_may_be_the_result_of_a_model_and_of_a_branch():
+    branch = "() => (int64[2] r) { r = Shape(w32x32) }"
+    model = model_with(f"""(float[N, 32] x, bool c) => (float[N, 32] y, int64[2] s, int64[2] t) {{
+        y = MatMul(x, w32x32)  s = Shape(w32x32)  t = If(c) <then_branch = a {branch}, else_branch = b {branch}> }}""")
+    assert error_of(model, gb.quantize(model, "int8"), TEST | {"c": np.array(True)}) < 0.1
