@@ -135,7 +135,7 @@ def replace_weight(emitter: Emitter, weight: Value, data: Any) -> Value:
 
     If consumers that `Var`s wrote cannot accept the new data, they become stale: whatever still needs them raises.
     """
-    if not weight.is_initializer() or isinstance(data, Var) or is_symbolic(data):
+    if (old := weight.tensor) is None or isinstance(data, Var) or is_symbolic(data):
         what = "is not a weight" if not weight.is_initializer() else "is a weight, and takes only an array"
         raise GraphError(f"{weight.name!r} {what}, so replace=True does not apply. g.replace redirects any value.")
     name, tensor = weight.name, as_tensor(data)
@@ -155,7 +155,7 @@ def replace_weight(emitter: Emitter, weight: Value, data: Any) -> Value:
         with emitter.atomic():
             emitter.rename(weight, emitter.fresh_name("value"), GENERATED)
             successor = emitter.constant(tensor, name)
-        emitter.root.initializers[weight.name] = StaleTensor(weight.tensor, f"{name!r} was replaced, and {error}")
+        emitter.root.initializers[weight.name] = StaleTensor(old, f"{name!r} was replaced, and {error}")
         return successor
     with updating_declarations(emitter) if tensor.type is not weight.type else nullcontext():
         add_named_initializer(emitter, tensor, name, exists=True)
