@@ -127,7 +127,7 @@ def test_a_check_leaves_a_cache_alone():
     assert [value.producer.op_type for value in g.graph.outputs] == ["Concat", "Gather"]
 
 
-@pytest.mark.usefixtures("never_exported")
+@pytest.mark.usefixtures("both_captures")
 @pytest.mark.parametrize("example", [(3, 4), (2, 7)])
 @pytest.mark.parametrize(
     ("differs", "wrong"),
@@ -135,6 +135,7 @@ def test_a_check_leaves_a_cache_alone():
         (lambda n, m: n == 1 and m > 8, [9, 12, 40, 2000]),
         (lambda n, m: n < 2 and m % 3 == 0, [3, 9, 12]),
         (lambda n, m: n == 1 and m > 8 and m > 20, [40, 2000]),
+        (lambda n, m: n == 1 and [bool(m > 8), m % 3 == 0][1], [3, 9, 12]),
         (lambda n, m: n == 1 and m > 1500, [2000]),
         (lambda n, m: n == 1 and m > 8 and False, []),
     ],

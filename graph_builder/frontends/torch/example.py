@@ -43,10 +43,14 @@ class Example:
 
     def call(self, tensors: Sequence[Any]) -> Any:
         """Calls the module with other tensors."""
+        args, kwargs = self.arguments(tensors)
+        return self.module(*args, **kwargs)
+
+    def arguments(self, tensors: Sequence[Any]) -> Any:
+        """`args` and `kwargs`, with other tensors."""
         remaining = iter(tensors)
         leaves = [next(remaining) if isinstance(each, torch.Tensor) else each for each in self.leaves]
-        args, kwargs = pytree.tree_unflatten(leaves, self._spec)
-        return self.module(*args, **kwargs)
+        return pytree.tree_unflatten(leaves, self._spec)
 
     def check_runs(self) -> None:
         """Raises if the module fails on the example even in PyTorch."""
@@ -62,15 +66,16 @@ class Example:
                 buffer.data.copy_(content)
 
     def enlarged(self) -> "Example":
-        """One for `call`, whose tensors are repeated along their free axes of size 1, to a size that no other has."""
+        """One whose tensors are repeated along their free axes of size 1, to a size that no other has."""
         larger = min(set(range(2, len(self.sizes) + 3)) - set(self.sizes.values()))
         return self.resized({name: larger for name, size in self.sizes.items() if size == 1})
 
     def resized(self, sizes: Mapping[str, int]) -> "Example":
-        """One for `call`, whose tensors are cut or repeated. Sizes such as "past + length" follow the others."""
+        """One whose tensors are cut or repeated. Sizes such as "past + length" follow the others."""
         other, chosen = copy.copy(self), {**self.sizes, **sizes}
         other.sizes = {name: int(substitute(parse_size(name, chosen), chosen)) for name in chosen}
         other.inputs = [each.resized(other.sizes) for each in self.inputs]
+        other.args, other.kwargs = self.arguments([each.tensor for each in other.inputs])
         return other
 
     def named_tensors(self) -> Iterator[tuple[str, Any]]:

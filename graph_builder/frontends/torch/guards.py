@@ -21,14 +21,16 @@ Guard = tuple[Condition, Line | None]
 Captured = Callable[[Sequence[Any]], Sequence[Any]]  # runs the calls that were captured on other input tensors
 GuardsAt = Callable[[dict[str, int]], list[Condition]]  # captures the module again, at these sizes
 _Sizes = dict[str, Any]
-_LONGEST_PROBED = 1024
+_LONGEST_PROBED, _MOST_CAPTURES = 1024, 16  # past these, a branch within a short cut gets a check
 # Its short cuts only choose how a causal mask is applied, and a second trace would double the time of a conversion.
 _TRANSFORMERS = os.path.join("site-packages", "transformers", "")
 
 
 def add_guards(conversion: Conversion, guards: Iterable[Guard], probe: "Probe | None") -> None:
+    guards = list(guards)
+    known: set[object] = {condition.key() for condition, _ in guards}
     for condition, line in guards:
-        for needed in probe.needed_checks(condition, line) if probe else [condition]:
+        for needed in probe.needed_checks(condition, line, known) if probe else [condition]:
             conversion.checks.add(needed, f"the model was captured for {needed}{by_line(line)}")
 
 
@@ -60,18 +62,19 @@ class Probe:
     There the module and the captured calls agree, on the example cut to that size.
     """
 
-    def __init__(
-        self, conversion: Conversion, example: Example, captured: Captured, guards_at: GuardsAt | None = None
-    ) -> None:
+    def __init__(self, conversion: Conversion, example: Example, captured: Captured, guards_at: GuardsAt) -> None:
         self._example, self._captured = example, captured
-        self._guards_at = cache(lambda cut: guards_at(dict(cut)) if guards_at else [])
+        self._guards_at = cache(lambda cut: guards_at(dict(cut)))
         self._shapes = [conversion.g.var(each.name).shape[: each.tensor.ndim] for each in example.inputs]
         self._sizes = input_sizes(self._shapes, [each.tensor for each in example.inputs])
         self._symbols = {str(size): size for shape in self._shapes for size in shape if str(size) in self._sizes}
         self._agrees = cache(self._compare)
 
-    def needed_checks(self, condition: Condition, line: Line | None) -> list[Truth]:
-        """A short cut may ask about a second size, as in `n == 1 and m == 1`, so the others are tried at 1 too."""
+    def needed_checks(self, condition: Condition, line: Line | None, seen: set[object]) -> list[Truth]:
+        """A short cut may ask about a second size, as in `n == 1 and m == 1`, so the others are tried at 1 too.
+
+        `seen` has the keys of the guards that need no second look.
+        """
         plain = without_common_factor(condition)
         excluded = excluded_size(plain)
         cuts = [] if excluded is None else list(self._cuts(plain.left, excluded))
@@ -79,8 +82,8 @@ class Probe:
         if False in outcomes or True not in outcomes:
             return [condition]
         others = {name: size for name, size in self._symbols.items() if name not in plain.symbols}
-        explored = cuts if others and not (line and _TRANSFORMERS in line.path) else []
-        nested = [check for cut in explored for check in self._nested_checks(condition, cut, set(others), set())]
+        explored = cuts if others and line and _TRANSFORMERS not in line.path else []
+        nested = [check for cut in explored for check in self._nested_checks(condition, cut, set(others), seen)]
         if all(self._agrees(frozenset((cut | dict.fromkeys(others, 1)).items())) for cut in cuts):
             return nested
         return nested + [
@@ -94,8 +97,8 @@ class Probe:
         for guard in self._guards_at(frozenset(cut.items())):
             if guard.key() in seen or guard.symbols.isdisjoint(others):
                 continue
-            seen |= {guard.key(), (~guard).key()}
-            other_side = self._violating(guard, cut, others)
+            seen = seen | {guard.key(), (~guard).key()}
+            other_side = self._guards_at.cache_info().currsize < _MOST_CAPTURES and self._violating(guard, cut, others)
             if other_side and self._agrees(frozenset(other_side.items())):
                 yield from self._nested_checks(outside | guard, other_side, others, seen)
             else:

@@ -79,12 +79,12 @@ def _capture(example: Example, output_names: Sequence[str] | None, opset: int) -
             raise refusal
 
     def guards_at(sizes: dict[str, int]) -> list[Condition]:
-        """Those that the first trace lacks. A trace that stops early, as for `n == 1`, has its guards so far."""
+        """A trace that stops early, as for `n == 1`, has its guards so far."""
         other = example.resized({name: sizes[new] for name, new in names.items() if new in sizes})
         again = _ModuleTracer(Conversion(opset), other, names)
         with suppress(Exception):
             again.trace(with_casts)
-        return [condition for key, (condition, _) in again.assumed.items() if key not in tracer.assumed]
+        return [condition for condition, _ in again.assumed.values()]
 
     if not tracer.conversion.failures:
         probe = Probe(tracer.conversion, example, tracer.tape.replay, guards_at)
