@@ -135,8 +135,9 @@ def replace_weight(emitter: Emitter, weight: Value, data: Any) -> Value:
 
     If consumers that `Var`s wrote cannot accept the new data, they become stale: whatever still needs them raises.
     """
-    if (old := weight.tensor) is None or isinstance(data, Var) or is_symbolic(data):
-        what = "is not a weight" if not weight.is_initializer() else "is a weight, and takes only an array"
+    old = weight.tensor if weight.is_initializer() else None
+    if old is None or isinstance(data, Var) or is_symbolic(data):
+        what = "is not a weight" if old is None else "is a weight, and takes only an array"
         raise GraphError(f"{weight.name!r} {what}, so replace=True does not apply. g.replace redirects any value.")
     name, tensor = weight.name, as_tensor(data)
     emitter.refresh()

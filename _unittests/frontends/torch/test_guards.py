@@ -135,7 +135,7 @@ def test_a_check_leaves_a_cache_alone():
         (lambda n, m: n == 1 and m > 8, [9, 12, 40, 2000]),
         (lambda n, m: n < 2 and m % 3 == 0, [3, 9, 12]),
         (lambda n, m: n == 1 and m > 8 and m > 20, [40, 2000]),
-        (lambda n, m: n == 1 and [bool(m > 8), m % 3 == 0][1], [3, 9, 12]),
+        (lambda n, m: n == 1 and [bool(m > 9), m % 3 == 0][1], [3, 9, 12]),
         (lambda n, m: n == 1 and m > 1500, [2000]),
         (lambda n, m: n == 1 and m > 8 and False, []),
     ],
