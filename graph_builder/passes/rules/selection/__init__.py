@@ -8,6 +8,7 @@ from graph_builder.passes import cleanup
 from graph_builder.passes.context import Context
 from graph_builder.passes.rules import quantizes, rules_of
 from graph_builder.passes.rules.selection import arithmetic, broadcasts, gathers, masks, order_statistics, products
+from graph_builder.passes.rules.selection.recurrences import scan_linear_recurrences
 from graph_builder.rewrite.driver import Rewriter
 from graph_builder.rewrite.replacement import Change
 from graph_builder.rewrite.rule import Rule
@@ -25,7 +26,8 @@ def select_instructions(context: Context) -> None:
             context.obstacles[change.made[-1]] = context.obstacles.pop(old)
 
     with keeping_records(emitter.model, emitter.root):
+        loops = scan_linear_recurrences(context)
         changes = Rewriter(emitter, keep_notes).run(each.within(context) for each in RULES)
-    if changes:
+    if loops or changes:
         context.common_nodes.merge(emitter.root)
         cleanup.remove_unused(emitter.root)
