@@ -3,12 +3,12 @@
 import numpy as np
 
 from graph_builder.dsl.assertions import failing_unless
-from graph_builder.dsl.control import scan
 from graph_builder.dsl.var import Var
 from graph_builder.numpy.common.promotion import select
 from graph_builder.numpy.common.static_types import op
 from graph_builder.ops.composite.determinant import signed_pivots
 from graph_builder.ops.composite.matrices import as_float, batch_first, batch_last, for_batch, indices
+from graph_builder.ops.composite.rank_one_updates import Matrix, Update, scan_updates
 
 
 def sign_and_log_determinant(a: Var) -> tuple[Var, Var]:
@@ -28,11 +28,11 @@ def cholesky_and_pivots(a: Var) -> tuple[Var, Var]:
     steps = indices(a, a.shape[-1])
     rows = for_batch(steps, a.ndim - 2)
 
-    def eliminate(a: Var, k: Var) -> tuple[Var, tuple[Var, Var]]:
-        column = a[k] * as_float(rows >= k)
+    def eliminate(a: Matrix, k: Var, _: None) -> Update:
+        column = a.row(k) * as_float(rows >= k)
         pivot = column[k]
         column = column / op.Sqrt(pivot)
-        return a - column[:, None] * column, (column, pivot)
+        return Update(column, [column], [column, pivot])
 
-    _, (columns, pivots) = scan(eliminate, batch_last(a), steps)
+    columns, pivots = scan_updates(eliminate, [batch_last(a)], [steps])
     return batch_first(columns.swapaxes(0, 1)), pivots

@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from graph_builder.dsl.control import cond, scan
+from graph_builder.dsl.control import cond
 from graph_builder.dsl.typed_namespaces import op, xp
 from graph_builder.dsl.var import Var
 from graph_builder.ops.call import Call, Fact
 from graph_builder.ops.composite.definition import composite, like_first_input
 from graph_builder.ops.composite.matrices import as_float, batch_last, identity, on_stacks
+from graph_builder.ops.composite.rank_one_updates import Matrix, Update, scan_updates
 from graph_builder.ops.composite.solve import Solve, first_state, pivot_row, row_at
 from graph_builder.ops.composite.spectral import Svd
 
@@ -23,17 +24,17 @@ def signed_pivots(a: Var) -> tuple[Var, Var]:
     a = batch_last(a)
     steps, rows, all_free = first_state(a)
 
-    def eliminate(carry: tuple[Var, ...], k: Var) -> tuple[tuple[Var, ...], tuple[Var, ...]]:
-        a, free = carry
-        index, mask = pivot_row(a, free, k, rows)
+    def eliminate(a: Matrix, k: Var, free: Var) -> Update:
+        column = a.column(k) * free
+        index, mask = pivot_row(column, free, rows)
         row = row_at(a, index, mask)
         is_zero = as_float(row[k] == 0)
         pivot = row[k] + is_zero
-        factors = (a[:, k] + mask * is_zero) / pivot
+        factors = (column + mask * is_zero) / pivot
         passed = (free * as_float(rows < index)).sum(0)
-        return (a - factors[:, None] * row, free - mask), (pivot * (1 - 2 * op.Mod(passed, 2.0, fmod=1)), is_zero)
+        return Update(factors, [row], [pivot * (1 - 2 * op.Mod(passed, 2.0, fmod=1)), is_zero], free - mask)
 
-    _, (pivots, zeros) = scan(eliminate, (a, all_free), steps)
+    pivots, zeros = scan_updates(eliminate, [a], [steps], all_free)
     return pivots, zeros.sum(0) > 0
 
 

@@ -2,26 +2,26 @@
 
 from graph_builder.dims import broadcast
 from graph_builder.dsl.assertions import failing_unless
-from graph_builder.dsl.control import scan
 from graph_builder.dsl.typed_namespaces import op, xp
 from graph_builder.dsl.var import Var, apply
 from graph_builder.ops.axes import broadcast_shapes
 from graph_builder.ops.call import Call, Fact
 from graph_builder.ops.composite.definition import composite
 from graph_builder.ops.composite.matrices import as_float, batch_first, batch_last, for_batch, indices, on_stacks
+from graph_builder.ops.composite.rank_one_updates import Matrix, Update, scan_updates
 
 SINGULAR = "LinAlgError singular matrix"
 
 
-def pivot_row(a: Var, free: Var, k: Var, rows: Var) -> tuple[Var, Var]:
-    """The free row that is largest in column k, as an index and as a mask. Rows are never moved."""
-    # A row that was a pivot is all zeros by now, so taking 1 from it puts it behind every free row.
-    chosen = op.ArgMax(abs(a[:, k]) + (free - 1), axis=0, keepdims=0)
+def pivot_row(column: Var, free: Var, rows: Var) -> tuple[Var, Var]:
+    """The free row that is largest in a column, as an index and as a mask. Rows are never moved."""
+    # The column is 0 in a row that was a pivot, so taking 1 from it puts it behind every free row.
+    chosen = op.ArgMax(abs(column) + (free - 1), axis=0, keepdims=0)
     return chosen, as_float(rows == chosen)
 
 
-def row_at(a: Var, index: Var, mask: Var) -> Var:
-    return a[index] if index.ndim == 0 else (a * mask[:, None]).sum(0)
+def row_at(a: Matrix, index: Var, mask: Var) -> Var:
+    return a.row(index) if index.ndim == 0 else (a.stored * mask[:, None]).sum(0)
 
 
 def first_state(a: Var) -> tuple[Var, Var, Var]:
@@ -46,14 +46,13 @@ def Solve(a: Var, b: Var, *, allow_singular: int) -> Var:
     a, b = batch_last(a), batch_last(b)
     steps, rows, all_free = first_state(a)
 
-    def eliminate(carry: tuple[Var, ...], k: Var) -> tuple[tuple[Var, ...], tuple[Var, ...]]:
-        a, b, free = carry
-        index, mask = pivot_row(a, free, k, rows)
+    def eliminate(a: Matrix, b: Matrix, k: Var, free: Var) -> Update:
+        column = a.column(k) * free
+        index, mask = pivot_row(column, free, rows)
         row_a, row_b = row_at(a, index, mask), row_at(b, index, mask)
-        factors = (a[:, k] / row_a[k])[:, None]
-        return (a - factors * row_a, b - factors * row_b, free - mask), (row_a, row_b, row_a[k])
+        return Update(column / row_a[k], (row_a, row_b), [row_a, row_b, row_a[k]], free - mask)
 
-    _, (upper, y, pivots) = scan(eliminate, (a, b, all_free), steps)
+    upper, y, pivots = scan_updates(eliminate, (a, b), [steps], all_free)
     if not allow_singular:
         is_singular = (pivots == 0).any(0) & ~xp.isnan(a).any((0, 1))
         y = failing_unless(~is_singular.any(), y, SINGULAR)
@@ -63,13 +62,11 @@ def Solve(a: Var, b: Var, *, allow_singular: int) -> Var:
 def substituted(triangle: Var, y: Var, steps: Var, is_upper: bool) -> Var:
     """The solution of a triangular system, with the batch last. The other triangle has no part in it."""
 
-    def substitute(y: Var, step: tuple[Var, Var]) -> tuple[Var, Var]:
-        k, column = step
-        x = y[k] / column[k]
-        return y - column[:, None] * x, x
+    def substitute(y: Matrix, k: Var, column: Var, _: None) -> Update:
+        x = y.row(k) / column[k]
+        return Update(column, [x], [x])
 
-    solution: Var = scan(substitute, y, (steps, triangle.swapaxes(0, 1)), reverse=is_upper)[1]
-    return solution
+    return scan_updates(substitute, [y], (steps, triangle.swapaxes(0, 1)), reverse=is_upper)[0]
 
 
 @Solve.gradient
