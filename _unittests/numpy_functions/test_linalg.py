@@ -282,3 +282,48 @@ def test_errors():
         la.eig(a[:, :3])
     with pytest.raises(gb.UnsupportedError, match="complex"):
         la.qr(a * 1j)
+
+
+def by_elimination(a):
+    return la.solve(a, a[:, :2] + 1), la.inv(a), *la.slogdet(a), la.cholesky(a @ a.T + 1e3 * np.eye(a.shape[0], like=a))
+
+
+@pytest.mark.parametrize("size", ["n", 144, 150])
+def test_elimination_in_blocks(size):
+    model = compiled(by_elimination, (size, size))
+    for n in (2, 127, 128, 143) if size == "n" else (size,):
+        a = np.random.default_rng(n).normal(size=(n, n))
+        for found, expected in zip(model(a), by_elimination(a), strict=True):
+            assert_near(found, np.asarray(expected), abs(expected).max(), 1e-11)
+
+
+def test_blocks_take_no_row_twice_and_find_a_singular_matrix():
+    a = np.random.default_rng(0).normal(size=(130, 130))
+    model, scales = compiled(la.slogdet, a.shape), np.geomspace(1e80, 1e-80, 130)[:, None]
+    np.testing.assert_allclose(model(a * scales), la.slogdet(a * scales), rtol=1e-10)
+    for singular in (a * (np.arange(130) != 70), (a * (np.arange(130) != 70)).T):
+        assert model(singular) == [0, -np.inf]
+
+
+@pytest.mark.parametrize("condition", [1, 1e2, 3e3, 1e5, 1e9])
+@pytest.mark.parametrize("units", [1, 1e4, 1e-200])
+def test_least_squares_is_as_accurate_as_the_condition_allows(condition, units):
+    rng = np.random.default_rng(0)
+    u, _, vh = la.svd(rng.normal(size=(40, 5)), full_matrices=False)
+    scales = np.array([1, 1, 1, 1, units] if units > 1 else [units] * 5)
+    a, x = (u * np.geomspace(1, 1 / condition, 5)) @ vh, rng.normal(size=5)
+    found, rank = least_squares_for_any_size()(a * scales, a @ x, 1e-15)
+    assert rank == 5
+    assert_near(found * scales, x, condition * max(units * (condition > 3e3), 1), 1e-14)
+
+
+def test_least_squares_keeps_the_cutoff_for_a_well_conditioned_matrix():
+    a, b = np.diag([1, 0.5, 0.01]), np.ones(3)
+    found, rank = least_squares_for_any_size()(a, b, 0.1)
+    assert rank == 2
+    assert_near(found, np.array([1.0, 2, 0]))
+
+
+@functools.cache
+def least_squares_for_any_size():
+    return compiled(lambda a, b, rcond: la.lstsq(a, b, rcond)[::2], ("m", "n"), ("m",), ())

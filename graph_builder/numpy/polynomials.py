@@ -138,7 +138,7 @@ def polyfit(
     x = require_at_least(x, x.size, 1, "polyfit needs points")
     for other in (y,) if weights is None else (y, weights):
         x = require_equal(x, x.shape, other.shape[:1], "polyfit needs operands of one length")
-    powers = x.astype(np.float64)[:, None] ** np.arange(count)[::-1]
+    powers = xp.vander(x.astype(np.float64), count)
     for_sides = (..., *[None] * (y.ndim - 1))
     if weights is not None:
         powers, y = powers * weights[:, None], y * weights[for_sides]

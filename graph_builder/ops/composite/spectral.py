@@ -10,7 +10,7 @@ complex one: each value comes twice, stays so, and is not counted as repeated fo
 
 import operator
 from collections.abc import Iterable
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from onnx import TensorProto
 
 from graph_builder.dims import at_least, minimum, same
 from graph_builder.dsl.assertions import failing_unless
+from graph_builder.dsl.control import cond
 from graph_builder.dsl.typed_namespaces import op, xp
 from graph_builder.dsl.var import Var, sizes
 from graph_builder.ops.axes import broadcast_shapes
@@ -25,11 +26,13 @@ from graph_builder.ops.call import Call, Fact
 from graph_builder.ops.composite.definition import composite, constant, elementwise
 from graph_builder.ops.composite.householder import QR
 from graph_builder.ops.composite.jacobi import diagonalize, orthogonalize
-from graph_builder.ops.composite.matrices import as_float, on_stacks, sign_of, unit_of
+from graph_builder.ops.composite.matrices import as_float, identity, on_stacks, sign_of, unit_of
+from graph_builder.ops.composite.solve import Solve
 from graph_builder.ops.composite.sort import guarded_top_k
 from graph_builder.ops.tolerances import NOISE, RESOLUTION
 
 _DOUBLE = TensorProto.DOUBLE
+_REFINABLE = 1e-6  # a relative error that one step of refinement removes
 
 
 def _scaled(a: Var) -> tuple[Var, Var]:
@@ -239,6 +242,30 @@ def Pinv(a: Var, cutoff: Var, b: Var | None = None, *, paired: int) -> tuple[Var
 
     Values up to `cutoff` times the largest count as zero. `cutoff` is a stack of 1 × 1 matrices.
     """
+    by_values = partial(_by_singular_values, a, cutoff, b, paired)
+    if b is None or max(a.ndim, b.ndim, cutoff.ndim) > 2 or _is_wide(a):
+        return by_values()
+    x, is_accurate = _by_normal_equations(a, cutoff, b)
+    x, rank = cond(is_accurate, lambda: (x, constant(a, a.shape[1], np.int64)), lambda: by_values()[:2])
+    return x, rank, Svd(a, full=0, paired=paired)[1]  # the values are seldom read
+
+
+def _by_normal_equations(a: Var, cutoff: Var, b: Var) -> tuple[Var, Var]:
+    """The solution, refined once, and whether the rank is full and the condition good enough for that method."""
+    unit, a = _scaled(a)
+    gram = a.T @ a
+    lengths = op.Sqrt(gram.diagonal())
+    areas = lengths[:, None] * lengths
+    normalized = Solve(gram / areas, identity(a, a.shape[1]), allow_singular=1).T
+    inverse = normalized / areas
+    x = inverse @ (a.T @ b)
+    x += inverse @ (a.T @ (b - a @ x))
+    condition = op.Sqrt(gram.trace() * abs(inverse).sum())  # at least that of `a`
+    has_full_rank = condition * xp.maximum(cutoff[0, 0], RESOLUTION) < 0.5
+    return x / unit, has_full_rank & (abs(normalized).sum() * RESOLUTION < _REFINABLE) & xp.isfinite(x).all()
+
+
+def _by_singular_values(a: Var, cutoff: Var, b: Var | None, paired: int) -> tuple[Var, Var, Var]:
     u, s, v = Svd(a, full=0, paired=paired)
     is_kept = above_cutoff(s, cutoff[..., 0])
     kept = as_float(is_kept)
