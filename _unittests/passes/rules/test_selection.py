@@ -95,6 +95,7 @@ FIRING = [
     ("search_for_end", lambda x: (at := np.flatnonzero(x != 1))[-1] - 2 * at[0], [("n",)]),
     ("concat_planes", lambda x, y: np.stack([x, y, x], -1).transpose(2, 0, 1), [("n", "m"), ("n", "m")]),
     ("square_by_mul", lambda x: x**2, [("n",)]),
+    ("accumulate_across_rows", lambda x: x.cumsum(-1, dtype=x.dtype), [("n", 2, "m")]),
     ("count_in_floats", lambda x: (x > 0).sum(), [("n", "m")]),
     ("count_in_floats", lambda x: (x > 0).sum(0, keepdims=True), [(3000, 2)]),
 ]
@@ -128,6 +129,9 @@ DECLINING = [
     ("search_for_end", lambda x: (at := np.flatnonzero(x != 1))[0] + at, [("n",)]),
     ("concat_planes", lambda x: np.stack([x, x], -1).transpose(2, 1, 0), [("n", "m")]),
     ("square_by_mul", lambda x: x**3, [("n",)]),
+    ("power_by_arithmetic", lambda x: x**5, [("n",)]),
+    ("accumulate_across_rows", lambda x: x.cumsum(0), [("n", 40)]),
+    ("accumulate_across_rows", lambda x: x.cumsum(1), [(2, "m")]),
     ("count_in_floats", lambda x: (x > 0).sum(), [(9,)]),
     ("skip_nan_handling", lambda x: x.argmax(1), [(10, 3)]),
 ]
@@ -150,6 +154,19 @@ def test_a_rule_declines(fired, name, function, shapes):
 def test_nan_is_handled_only_where_there_is_one(fired, function):
     check(function, [("n", "m", 3)], "float32")
     assert "skip_nan_handling" in fired
+
+
+@pytest.mark.parametrize("exponent", [4, -1, -2, 0.5])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_power_is_what_pow_gives(fired, exponent, dtype):
+    g, limits = gb.GraphBuilder(), np.finfo(dtype)
+    g.output(g.input("x", dtype, ("n",)) ** exponent, "y")
+    x = np.array([0, 0.3, 1, 7, limits.tiny, limits.max, np.inf, np.nan], dtype)
+    x = np.concatenate([x, -x])
+    (found,), (expected,) = (run(model, x=x) for model in (gb.optimize(g.to_onnx()), g.to_onnx()))
+    np.testing.assert_allclose(found, expected, rtol=2 * limits.eps)
+    assert (np.signbit(found) == np.signbit(expected))[~np.isnan(expected)].all()
+    assert "power_by_arithmetic" in fired
 
 
 def test_a_rank_is_right_whether_or_not_the_sample_brackets_it(fired):

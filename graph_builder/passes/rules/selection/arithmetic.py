@@ -1,19 +1,28 @@
 """Arithmetic for which another kernel gives the same numbers sooner."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from onnx import TensorProto
 
 from graph_builder.dims import at_least
+from graph_builder.dsl.typed_namespaces import xp
 from graph_builder.dsl.var import Var
 from graph_builder.infer.discontinuities import Rounding
 from graph_builder.ir.node import Node
 from graph_builder.passes.queries import any_call, inputs_of, made_by, number
 from graph_builder.passes.rules.built_in import rule
-from graph_builder.passes.rules.selection.operands import are_many, selects
+from graph_builder.passes.rules.selection.operands import SHORT, are_many, selects
 from graph_builder.passes.rules.typed_op import op
+
+_POWERS: dict[float, Callable[[Var], Var]] = {
+    4: lambda x: (square := x * x) * square,
+    -1: lambda x: 1 / x,
+    -2: lambda x: (inverse := 1 / x) * inverse,
+    0.5: lambda x: op.Where(x == -np.inf, np.inf, abs(op.Sqrt(x))),  # Pow's results for -inf and -0.0 are positive
+}
 
 
 def _is_not_averaged(node: Node) -> bool:
@@ -45,6 +54,26 @@ def softplus_by_parts(x: Var) -> Var:
 @rule(lambda x: op.Mish(x), since=22, screen=_met_a_slow_kernel, rounding=Rounding.FUSED)
 def mish_by_parts(x: Var) -> Var:
     return op.Mul(x, op.Tanh(_softplus(x)))
+
+
+@rule(lambda x, exponent: op.Pow(x, exponent), since=15, rounding=Rounding.FUSED)
+def power_by_arithmetic(x: Var, exponent: Var) -> Var | None:
+    """Pow takes up to 9 ns for an element, but for a square or a cube."""
+    if x.dtype not in (np.float32, np.float64) or not x.shape or not are_many(x.shape):
+        return None
+    formula = _POWERS.get(number(exponent, x.ndim))
+    return formula(x) if formula else None
+
+
+@rule(any_call("CumSum"), since=15)
+def accumulate_across_rows(x: Var, axis: Var, **attributes: Any) -> Var | None:
+    """Along the last axis, each addition waits 3 ns for the one before. Along the first, all rows advance at once."""
+    if x.dtype not in (np.float32, np.float64) or not x.shape or None in x.shape or not are_many(x.shape):
+        return None
+    *rows, length = x.shape
+    if number(axis) not in (-1, len(rows)) or at_least(SHORT - 1, math.prod(rows)) or at_least(4 * SHORT, length):
+        return None
+    return xp.moveaxis(op.CumSum(xp.moveaxis(x, -1, 0), 0, **attributes), 0, -1)
 
 
 @rule(any_call("ReduceSum"), since=15, after=("Cast",))
