@@ -31,9 +31,17 @@ def test_rows_are_written_after_the_loop(dtype):
     assert not scatters_in_loop(lambda out, i, row: out.at[i // 2].set(row).at[-i].set(row[::-1]), dtype)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, np.int32, np.bool_])
+def test_a_row_that_was_just_written_is_carried(dtype):
+    assert not scatters_in_loop(lambda out, i, row: out.at[i].set(np.where(row > out[i], out[i - 1], row)), dtype)
+
+
 @pytest.mark.parametrize(
     "write",
     [
+        lambda out, i, row: out.at[i].set(row + out[i - 2]),  # the second step reads from the end
+        lambda out, i, row: out.at[i - 1].set(row + out[i]),
+        lambda out, i, row: out.at[i].set(row + out[i - 1]).at[0].set(row),
         lambda out, i, row: out.at[i].set(row + out[i // 2]),
         lambda out, i, row: out.at[i].set(row) * 2,
         lambda out, i, row: gb.op.ScatterND(out, (i // 2).reshape(1, 1), row[None], reduction="add"),

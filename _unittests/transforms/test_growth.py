@@ -72,6 +72,26 @@ def recurrence(x):
 
 
 @gb.trace
+def autoregression(x):
+    out = x.copy()
+    for i in range(3, x.shape[0]):
+        out[i] += np.sin(np.array([0.2, 0.3, 0.5]) @ out[i - 3 : i])
+    return out
+
+
+def while_updating(x):
+    def step(state):
+        i, out = state
+        return i + 1, out.at[i].set(np.sin(out[i - 1] + out[i]))
+
+    return gb.while_loop(lambda state: state[0] < x.shape[0], step, (1, x))[1]
+
+
+def updating_rows(x):
+    return gb.fori_loop(2, x.shape[0] - 1, lambda i, a: a.at[i].set(np.sin(a[i - 3] * a[i - 1] + a[i + 1])), x)
+
+
+@gb.trace
 def while_writing(x):
     out, i = np.zeros_like(x), int(x[0, 0] > 100)
     while i < x.shape[0]:
@@ -151,6 +171,9 @@ LINEAR = {
     "branches": in_branches,
     "carried unchanged": carried_unchanged,
     "recurrence": recurrence,
+    "autoregression": autoregression,
+    "while that updates": while_updating,
+    "update": updating_rows,
     "set": writing(lambda out, i, row: out.at[i].set(row)),
     "set again": writing(lambda out, i, row: out.at[i // 2].set(row).at[-i].set(row * row)),
     "set a column": writing(lambda out, i, row: out.at[:, i // 2].set(row), lambda x: x.T),

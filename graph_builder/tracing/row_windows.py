@@ -12,6 +12,7 @@ from typing import TypeAlias
 from graph_builder.dims import Dim, Size, at_least, same
 from graph_builder.numpy.common.arguments import along
 from graph_builder.numpy.common.promotion import as_var, select
+from graph_builder.numpy.common.static_types import xp
 from graph_builder.numpy.complex.complex_var import by_parts
 from graph_builder.tracing.view_ops import Content, Index, ViewOp
 
@@ -61,6 +62,10 @@ class Window:
         if self.is_block or not isinstance(step, Index) or (position := self._position(step)) is None:
             return None
         item = step.key[position]
+        if isinstance(item, slice):
+            rows = self._rows_in(item)
+            whole = Index((*step.key[:position], slice(None), *step.key[position + 1 :]))
+            return whole.forward(by_parts(lambda *parts: xp.concatenate(parts, self.axis), *rows)) if rows else None
         if not isinstance(item, (int, Dim)) or not at_least(item, 0) or not isinstance(self.stride, int):
             return None
         gap = self.start + self.step * self.stride - item
@@ -75,6 +80,18 @@ class Window:
         self.lags += [self.carry(first) for _ in range(lag - len(self.lags))]
         row = by_parts(lambda new, old: select(as_var(new, self.step >= lag), new, old), self.lags[lag - 1], first)
         return self._in_row(step, position).forward(row)
+
+    def _rows_in(self, item: slice) -> list[Content]:
+        """Those of a short slice within the array, or none unless each can be read elsewhere."""
+        start, stop = item.start, item.stop
+        if item.step is not None or not isinstance(start, Dim) or not isinstance(stop, Dim):
+            return []
+        count = stop - start
+        if not isinstance(count, int) or count > _MOST_LAGS or not at_least(self.base.shape[self.axis], stop):
+            return []
+        rows = [self.read_elsewhere(Index((*along(self.axis, start + at), None))) for at in range(count)]
+        found = [row for row in rows if row is not None]
+        return found if len(found) == count else []
 
     def _position(self, step: Index) -> int | None:
         return positions(step.key, self.base.ndim).get(self.axis)
