@@ -246,8 +246,12 @@ def Pinv(a: Var, cutoff: Var, b: Var | None = None, *, paired: int) -> tuple[Var
     if b is None or max(a.ndim, b.ndim, cutoff.ndim) > 2 or _is_wide(a):
         return by_values()
     x, is_accurate = _by_normal_equations(a, cutoff, b)
-    x, rank = cond(is_accurate, lambda: (x, constant(a, a.shape[1], np.int64)), lambda: by_values()[:2])
-    return x, rank, Svd(a, full=0, paired=paired)[1]  # the values are seldom read
+    # Each result has a node of its own, by which it is recognized, and which is dropped if it is not read.
+    return (
+        cond(is_accurate, lambda: x, lambda: by_values()[0]),
+        cond(is_accurate, lambda: constant(a, a.shape[1], np.int64), lambda: by_values()[1]),
+        by_values()[2],
+    )
 
 
 def _by_normal_equations(a: Var, cutoff: Var, b: Var) -> tuple[Var, Var]:
