@@ -112,6 +112,7 @@ def test_the_result_is_numpys(body):
         ("t = 0\nfor v in x:\n    if v > 0: t += v\nreturn isinstance(t, int)", "one type on all paths"),
         ("t = 0\nfor v in x: t += v\na = np.full(2, t); a[0] = 0.5; return a", "Give it a dtype"),
         ("a = np.array([0 if COND else 1.5, 2]); a[0] = 0.5; return a", "Give it a dtype"),
+        ("return int(x[0]) & 2**64 - 1", "64 bits"),
         ("o = [[v, v] for v in x]; return [1, 1] in o", "cannot search"),
     ],
 )
@@ -143,3 +144,47 @@ def test_a_failed_factorization_leaves_the_gradient_of_its_handler(name):
     np.testing.assert_allclose(
         run(model, x=np.array([1.0, 4]))[0], [0.5, 0.25] if name == "cholesky" else [-1, -1 / 16]
     )
+
+
+@pytest.mark.parametrize(
+    ("body", "fine", "beyond"),
+    [
+        ("p = 1\nfor i in range(len(x)): p *= i + 1\nreturn p", [0] * 20, [0] * 21),
+        ("a = b = 1\nfor _ in x: a, b = b, a + b\nreturn a", [0] * 90, [0] * 93),
+        ("return int(x[0]) - int(x[1])", [-(2**62), 2**62], [2**62, -(2**62)]),
+        ("return (int(x[0]) * 6364136223846793005 + 1) % 1000", [1], [2]),
+        ("return len(x) * 6364136223846793005 % 1000", [0], [0, 0]),
+        ("return len(x) ** 20 // 3", [0] * 8, [0] * 9),
+        ("return 3 ** int(x[0])", [39], [40]),
+        ("return int(x[1]) << int(x[0])", [2000, 0], [63, 1]),
+        ("return (int(x[0]) * int(x[0]) ^ 5) >> 3", [2**31], [2**32]),
+        ("return (1 << int(x[0]) * int(x[0])) & 255", [2], [2**32]),
+        ("return int(x[0])", [-(2**62)], [2**63]),
+        ("return round(x[0])", [2.5], [np.nan]),
+        ("return int(x.astype(np.uint64)[0])", [2**62], [2**63]),
+        ("return float(x[0]) ** 0.5", [4], [-4]),
+        ("return float(x[0]) ** float(x[1])", [-2, 3], [-2, 0.5]),
+        ("return (len(x) - 2) ** 0.5", [0] * 6, [0]),
+    ],
+)
+def test_a_python_number_that_the_model_cannot_hold_fails_the_run(body, fine, beyond):
+    model = model_of(function := function_of(body))
+    for each in (model, gb.optimize(model)):
+        assert run(each, x=np.array(fine, float))[0] == function(np.array(fine, float))
+        with pytest.raises(Exception, match=r"64 bits|is complex"):
+            run(each, x=np.array(beyond, float))
+    run(model_of(function, checks=False), x=np.array(beyond, float))
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        "(h * 6364136223846793005 + int(v)) & 0xFFFFFFFFFFFF",
+        "((h ^ int(v)) * 1099511628211) % 2**62",
+        "0xFFFFFFFFFFFFFFF & ~((h << 40) - h * h + len(x) * 2**62)",
+    ],
+)
+def test_a_hash_may_overflow_in_the_bits_that_it_drops(step):
+    model = model_of(function := function_of(f"h = 12345678 + len(x)\nfor v in x: h = {step}\nreturn h"))
+    for x in FEEDS:
+        assert run(model, x=x)[0] == function(x)

@@ -13,6 +13,7 @@ each view operation in turn and gives the buffer a new Var. Views read the buffe
 | `fast_path` | ufuncs and operators on arrays in C order |
 | `views`, `stride_tricks`, `asarray`, `mutation` | functions that may return a view, and those that write |
 | `python_numbers`, `builtin_overrides` | Python's arithmetic; the builtins and `math` |
+| `number_ranges` | assertions that a Python int fits 64 bits, and that a power is real |
 | `interpreter`, `stubs`, `skip_list` | runs the user's bytecode; the functions that call it; the code that it skips |
 | `call_hooks`, `numpy_calls`, `operator_hooks`, `attributes` | what calls, operators and attributes do in traced code |
 | `queries`, `containers`, `text` | what an array is and shares; sets and dicts with traced keys; messages |

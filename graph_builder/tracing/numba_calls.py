@@ -17,6 +17,7 @@ from graph_builder.tracing.gufuncs import as_rows, parse_signature
 from graph_builder.tracing.handlers import perform
 from graph_builder.tracing.proxies import as_array, is_traced, resolve
 from graph_builder.tracing.python_numbers import kind_of, python_number
+from graph_builder.tracing.state import active
 from graph_builder.tracing.tracers import Traced
 from graph_builder.tracing.unsupported import refuse
 from graph_builder.tree import leaves, map_leaves
@@ -35,7 +36,12 @@ def numba_function(function: Any) -> Callable[..., object] | None:
 def _call(rule: Callable[..., object], function: Any, /, *args: object, **kwargs: object) -> object:
     if not is_traced(leaves((args, kwargs))):
         return function(*args, **kwargs)
-    return rule(function, *map_leaves(resolve, args), **map_leaves(resolve, kwargs))
+    trace = active()
+    outside, trace.integers_wrap = trace.integers_wrap, True
+    try:
+        return rule(function, *map_leaves(resolve, args), **map_leaves(resolve, kwargs))
+    finally:
+        trace.integers_wrap = outside
 
 
 def _sample(item: Any) -> object:

@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from numbers import Number as AnyNumber
 from typing import Any
 
@@ -18,7 +19,7 @@ from graph_builder.errors import DTypeError, ShapeError
 from graph_builder.numpy.common.promotion import as_var
 from graph_builder.numpy.common.symbolic_values import symbolic_values
 from graph_builder.numpy.complex.complex_var import as_complex
-from graph_builder.tracing import polyfills
+from graph_builder.tracing import number_ranges, polyfills
 from graph_builder.tracing.array_functions import call
 from graph_builder.tracing.arrays import Array, Flat, Scalar
 from graph_builder.tracing.constant_values import constant_values
@@ -93,7 +94,8 @@ def _of_python_numbers(name: str, items: list[object]) -> object:
             sizes = [each.indicator() if isinstance(each, Condition) else each for each in contents]
             result = getattr(operator, name)(*sizes)
             _unroll_if(lambda: isinstance(result, Dim) and _magnitude(result) >= 2**63)
-            return _size(result)
+            if not number_ranges.is_beyond_sizes(result):
+                return _size(result)
     is_inverse = name == "pow" and isinstance(contents[1], (int, Dim)) and dims.at_least(-1, contents[1])
     kind = (
         float
@@ -103,9 +105,34 @@ def _of_python_numbers(name: str, items: list[object]) -> object:
         else int
     )
     _unroll_if(lambda: kind is int and name in ("pow", "lshift"))
+    if kind is int and any(isinstance(each, int) and not -(2**63) <= each < 2**63 for each in contents):
+        refuse("this integer does not fit the model's 64 bits. Use a float, or np.uint64 to wrap around.")
     values = [as_var(active().any_var(), each, _DTYPES[kind]) for each in contents]
-    result = Number(call(_UFUNCS[name].__name__, values))
+    if kind is int and (name in number_ranges.MODULAR or number_ranges.keeps_low_bits(name, contents)):
+        return _of_integers(name, items, values)
+    result = Number(computed := call(_UFUNCS[name].__name__, values))
+    if name == "pow":
+        return Number(number_ranges.unless_complex(contents, values, computed))
     return result if name not in COMPARISONS or (known := _known(result)) is None else _size(known)
+
+
+def _of_integers(name: str, items: list[object], values: list[Var]) -> Number:
+    """The run fails where the result has overflowed, unless only its low bits are used, as in a hash."""
+    contents, compute = unwrapped(items), partial(call, _UFUNCS[name].__name__)
+    low_bits = [item.low_bits if isinstance(item, Number) else None for item in items]
+    if name in ("pow", "lshift", "mod"):
+        low_bits[1] = None
+    unchecked = compute([value if own is None else own for own, value in zip(low_bits, values, strict=True)])
+    if number_ranges.keeps_low_bits(name, contents):
+        return Number(unchecked)
+    if number_ranges.may_overflow(name, contents):
+        result = Number(number_ranges.unless_wrapped(name, values, unchecked))
+    elif any(own is not None for own in low_bits):
+        result = Number(compute(values))
+    else:
+        return Number(unchecked)
+    result.low_bits = unchecked
+    return result
 
 
 def _magnitude(size: Size) -> float:
@@ -226,9 +253,10 @@ def python_number(item: object, kind: type) -> Any:
     if kind in (bool, int) and (known := _known(item)) is not None:
         size = known.indicator() if isinstance(known, Condition) else known
         return _size(size if kind is int else known if isinstance(known, Condition) else size != 0)
-    converted = Number(call("asarray", (unwrapped(item), _DTYPES[kind])).reshape(()))
-    known = _known(converted) if kind in (bool, int) else None
-    return converted if known is None else _size(known)
+    converted = call("asarray", (source := unwrapped(item), _DTYPES[kind])).reshape(())
+    if kind in (bool, int) and (known := _known(converted)) is not None:
+        return _size(known)
+    return Number(number_ranges.unless_too_large(source, converted) if kind is int else converted)
 
 
 @handles("python.whole")

@@ -35,6 +35,7 @@ class Trace:
     def __init__(self, outer: Trace | None = None, origin: Origin = None, checks: bool = True) -> None:
         self.outer = outer
         self.checks: bool = checks and (outer is None or outer.checks)  # whether the code's own `raise`s are checks
+        self.integers_wrap = False  # as in numba's code, whose numbers are the machine's
         self.origin = origin  # set if the trace is eager
         self.first: Var | None = None  # the first Var that it saw, which identifies the builder
         self.start: tuple[Mark, Graph] | None = None  # that builder's position at the time

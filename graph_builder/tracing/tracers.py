@@ -112,10 +112,11 @@ class Traced(ArrayOperators[Any]):
 class Number(Traced):
     """A Python bool, int, float or complex. Like those it is weakly typed: it takes the dtype of the other operand."""
 
-    __slots__ = ("content", "origin")
+    __slots__ = ("content", "low_bits", "origin")
 
     def __init__(self, content: Dim | Condition | Var | ComplexVar, origin: Origin = None) -> None:
         self.origin = origin or active_origin()
+        self.low_bits: Var | None = None  # of an int whose content asserts that it has not overflowed: it without that
         self.content = content  # a Var has no axes, and is of bool, int64, float64 or complex128
 
     @property
