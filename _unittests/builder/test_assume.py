@@ -239,3 +239,10 @@ def test_a_promise_about_an_unnamed_size_outlasts_edits_of_its_input():
     assert g.run({"signal": ones(3, 8)})["y"].shape == (3, 8)
     with pytest.raises(gb.RunError, match="assumes"):
         g.run({"signal": ones(3, 7)})
+
+
+def test_a_promise_that_contradicts_a_node_names_the_sizes():
+    g, x = start("n", 4)
+    gb.op.Concat(x, ones(2, 4), axis=1)
+    with pytest.raises(gb.ShapeError, match="the sizes at axis 0 differ, n and 2"):
+        g.assume(x.shape[0] >= 3)

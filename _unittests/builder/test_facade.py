@@ -188,3 +188,10 @@ def test_importing_and_building_load_no_extra():
     )
     assert "onnx" in loaded
     assert loaded.isdisjoint({"onnxruntime", "pygraphviz", "scipy", "sympy", "onnx_array_api", "matplotlib"})
+
+
+def test_several_values_are_not_one_output():
+    g = gb.GraphBuilder()
+    x = g.input("x", np.float32, (3,))
+    with pytest.raises(gb.SignatureError, match="takes one value"):
+        g.output((x, -x))

@@ -120,3 +120,16 @@ def test_a_symbolic_size_splits_with_a_smaller_last_part(opset):
         return gb.op.Split(x, outputs=3)
 
     assert_like_numpy(parts, sample(8), opset=opset, shapes=[("n",)], reference=lambda x: np.split(x, [3, 6]))
+
+
+@pytest.mark.parametrize("opset", [11, 13, 18])
+def test_a_split_into_unequal_parts(opset):
+    g = gb.GraphBuilder(opset)
+    parts = gb.op.Split(g.input("x", np.float32, (5,)), outputs=2)
+    found = g.run({"x": np.arange(5, dtype=np.float32)}, fetch=parts)
+    assert [each.tolist() for each in found.values()] == [[0, 1, 2], [3, 4]]
+
+
+def test_a_whole_float_must_fit_an_integer_attribute():
+    with pytest.raises(gb.SignatureError, match="must be an int"):
+        gb.op.ReduceMax(gb.GraphBuilder(13).input("x", np.float32, (5,)), axes=1e40)

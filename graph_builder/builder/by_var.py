@@ -8,6 +8,7 @@ from graph_builder.dsl.declare import declare_constant, declare_input
 from graph_builder.dsl.var import Var
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.interface import add_output
+from graph_builder.errors import SignatureError
 from graph_builder.interop.einops_backend import register_with_einops
 from graph_builder.ir.value import GENERATED, Value
 
@@ -36,6 +37,8 @@ class Vars:
 
     def output(self, var: Any, name: str | None, replace: bool) -> Var:
         emitter = self._emitter
+        if isinstance(var, (list, tuple)) and any(isinstance(each, Var) for each in var):
+            raise SignatureError("g.output takes one value. Call it for each, or join them with np.stack.")
         emitter.ensure_types()
         with emitter.atomic():
             return Var(emitter, add_output(emitter, own_value(emitter, var), name, replace))

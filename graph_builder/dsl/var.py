@@ -381,6 +381,7 @@ class Var(ArrayOperators["Var"]):
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         raise UnsupportedError(
             f"{self.name!r} has no values until the model runs: see var.example and g.run. "
+            "Call code that converts its arguments to arrays, as SciPy's does, through gb.trace(fn)(x). "
             "To index an array with it, or np.take from one, make the array a Var with g.constant."
         )
 

@@ -144,7 +144,7 @@ def attribute_value(name: str, kind: int, value: Any) -> Any:
     if kind == AttributeProto.FLOAT and isinstance(held, int):
         return float(held)
     if kind == AttributeProto.INT and isinstance(held, float) and held.is_integer():
-        return int(held)
+        held = int(held)
     if kind_of(held) != kind or (isinstance(held, int) and not -(2**63) <= held < 2**63):
         wanted = AttributeProto.AttributeType.Name(kind).lower()
         raise SignatureError(

@@ -32,7 +32,7 @@ def same_size(sizes: Iterable[Size], what: str) -> Size:
     best = min(distinct, key=lambda size: (not isinstance(size, int), len(str(size))))
     for size in distinct:
         if dims.differ(best, size):
-            first, second = sorted((best, size), key=distinct.index)
+            first, second = (each for each in distinct if each is best or each is size)
             raise ShapeError(f"{what} differ, {first} and {second}.")
     return best
 

@@ -168,7 +168,7 @@ def _make_parts_explicit(call: Call) -> None:
         chunk = (size + (count - 1)) / count
         put(call, "split", [chunk] * (count - 1) + [size - chunk * (count - 1)])
     elif not dims.same(total % count, 0):
-        put(call, "split", _with_a_smaller_last(total, count))
+        put(call, "split", tuple(_with_a_smaller_last(total, count)))
 
 
 @new_at(13, "Split")
