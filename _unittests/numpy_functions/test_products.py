@@ -19,6 +19,13 @@ def test_equals_numpy(source):
     assert_expression(source, ("bool", "int8", "int64", "float16", "float64"), OPSETS)
 
 
+def test_a_stack_of_products_with_an_empty_inner_axis_keeps_its_shape_when_optimized():
+    g = gb.GraphBuilder()
+    g.output(g.input("x", np.float32, (2, "k")) @ g.input("y", np.float32, ("batch", "k", 3)))
+    (product,) = run(gb.optimize(g.to_onnx()), x=np.ones((2, 0), np.float32), y=np.ones((4, 0, 3), np.float32))
+    np.testing.assert_array_equal(product, np.zeros((4, 2, 3), np.float32), strict=True)
+
+
 def test_einsum_takes_the_smallest_product_first():
     g = gb.GraphBuilder()
     x, metric = g.input("x", np.float32, ("n", 4)), g.input("metric", np.float32, (4, 4))

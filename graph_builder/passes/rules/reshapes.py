@@ -249,6 +249,9 @@ def leave_it_to_broadcasting(*operands: Var, matched: Var, **attributes: Any) ->
     """An operand need not be expanded to sizes that the other operands have anyway."""
     if any(each.shape is None for each in (matched, *operands)):
         return None
+    # For an inner size of 0, onnxruntime 1.23 gives too few matrices, and the zeros that replace them have the shape.
+    if made_by(matched, "Where") and operands[0].ndim == 0 and made_by(operands[1], "MatMul"):
+        return None
     new, wanted = list[Var | Array](operands), _sizes_by_axis(matched)
     supply = sum(map(_sizes_by_axis, operands), Counter[Any]())
     for index, operand in enumerate(operands):
