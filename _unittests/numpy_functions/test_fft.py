@@ -44,6 +44,11 @@ def test_symbolic_lengths():
     assert_transforms(source, sample((2, 75)), ("batch", "n"))
 
 
+@pytest.mark.parametrize("source", ["irfft(x)", "hfft(x + 1j)", "fft(x, 2 * x.shape[1] - 1)", "rfft(x[:, 1:])"])
+def test_computed_lengths_of_many_points(source):
+    assert_transforms(source, sample((9, 513)), ("batch", "n"))
+
+
 @pytest.mark.parametrize(
     "source",
     [

@@ -44,9 +44,9 @@ def forward(x: AnyVar, half: bool = False) -> ComplexVar:
     if _is_short(x, n, count):
         return zp.matmul(x, _dft_matrix(like, n, n, count))
     if not isinstance(n, int):
-        y = _of_free_length(x, count)
+        y = _of_free_length(x, count, half)
     elif max(factors := _fixed_factors(n)) <= _LONGEST_MATMUL:
-        y = _cooley_tukey(x, _plan(like, factors), count)
+        y = _cooley_tukey(x, _plan(like, factors), count, half)
     else:
         y = _bluestein(x, _factors_of_at_least(2 * n), count)
     if isinstance(x, ComplexVar):
@@ -136,15 +136,15 @@ def _plan(like: Var, factors: Sequence[Size]) -> _Plan:
     return _Plan([matrices[radix] for radix in factors], twiddles)
 
 
-def _cooley_tukey(x: AnyVar, plan: _Plan, count: Size) -> ComplexVar:
+def _cooley_tukey(x: AnyVar, plan: _Plan, count: Size, half: bool = False) -> ComplexVar:
     """The first frequencies, by decimation in frequency. A stage multiplies from the left, and so moves no data."""
-    *batch, n = x.shape
+    batch = x.shape[:-1]
     rows, last, shapes = math.prod(batch), plan.matrices[-1], []
     for matrix, twiddles in zip(plan.matrices, plan.twiddles, strict=False):
         x = zp.matmul(matrix, x.reshape(rows, *twiddles.shape)) * twiddles
         shapes.append((rows, twiddles.shape[0]))
         rows *= twiddles.shape[0]
-    y = zp.matmul(x, last if same(count, n) else _first(last, last.shape[0] // 2 + 1))
+    y = zp.matmul(x, _first(last, last.shape[0] // 2 + 1) if half else last)
     width = y.shape[-1]
     for shape in reversed(shapes):
         y = y.reshape(*shape, width).mT
@@ -176,7 +176,7 @@ def _bluestein(x: AnyVar, factors: Sequence[Size], count: Size) -> ComplexVar:
     return (_first(y, count) * (_first(chirp, count) / as_var(like, length, like.dtype))).reshape(*batch, count)
 
 
-def _of_free_length(x: AnyVar, count: Size) -> ComplexVar:
+def _of_free_length(x: AnyVar, count: Size, half: bool) -> ComplexVar:
     like, n = real_part(x), x.shape[-1]
     if emitter_of(like).opset < _FIRST_DFT:
         raise OpsetError(f"a Fourier transform of length {n} needs the operator DFT, which came with opset 17.")
@@ -195,13 +195,13 @@ def _of_free_length(x: AnyVar, count: Size) -> ComplexVar:
         rows = x.reshape(_positive(op.Div(points, length)), n)
         parts = cond(
             (first <= 2 * _LONGEST_MATMUL) & (first * first <= 16 * points),
-            lambda: _parts(_cooley_tukey(rows, _plan(like, [*map(_positive, (first, middle, last))]), count)),
+            lambda: _parts(_cooley_tukey(rows, _plan(like, [*map(_positive, (first, middle, last))]), count, half)),
             lambda: _parts(_bluestein(rows, [_positive(side)] * 3, count)),
         )
         return _parts(ComplexVar(*parts).reshape(*x.shape[:-1], count))
 
     is_small = (points < _FEWEST_POINTS) | (length < _SHORTEST_FREE)
-    y = ComplexVar(*cond(is_small, lambda: _by_dft_operator(x, count), by_matmuls))
+    y = ComplexVar(*cond(is_small, lambda: _by_dft_operator(x, count, half), by_matmuls))
     return y.with_shape((*x.shape[:-1], count))
 
 
@@ -214,12 +214,12 @@ def _parts(z: ComplexVar) -> tuple[Var, Var]:
     return z.real, z.imag
 
 
-def _by_dft_operator(x: AnyVar, count: Size) -> tuple[Var, Var]:
+def _by_dft_operator(x: AnyVar, count: Size, half: bool) -> tuple[Var, Var]:
     like, n = real_part(x), x.shape[-1]
     stacked = xp.stack([x.real, x.imag], -1) if isinstance(x, ComplexVar) else x[..., None]
     stacked = require_at_least(stacked, n, 1, NEEDS_POINTS).astype(np.float64)
     # At opset 17, the first axis can only be a batch.
-    y = op.DFT(stacked if x.ndim > 1 else stacked[None], axis=max(x.ndim - 1, 1), onesided=int(not same(count, n)))
+    y = op.DFT(stacked if x.ndim > 1 else stacked[None], axis=max(x.ndim - 1, 1), onesided=int(half))
     y = (y if x.ndim > 1 else y[0]).astype(like.dtype).with_shape([*x.shape[:-1], count, 2])
     real, imag = op.Split(y, split=[1, 1], axis=-1)
     return real.squeeze(-1), imag.squeeze(-1)
