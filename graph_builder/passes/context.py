@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -23,6 +24,8 @@ from graph_builder.rewrite.replacement import Change
 from graph_builder.schemas import MICROSOFT, find_schema
 from graph_builder.targets.target import Target
 from graph_builder.types import Array, is_float
+
+current_context: ContextVar["Context"] = ContextVar("context")  # for the built-in rules, which all runs share
 
 
 @dataclass(eq=False)
@@ -81,14 +84,15 @@ class Context:
         return self.inlines_branches and all(node.graph in (None, self.emitter.root) for node in self.fused_attention)
 
     @contextmanager
-    def restoring_assumptions(self) -> Iterator[None]:
-        """The implied bounds hold for this run only."""
-        model = self.emitter.model
+    def running(self) -> Iterator[None]:
+        """Makes this the current context. The implied bounds hold for this run only."""
+        model, token = self.emitter.model, current_context.set(self)
         self.promised = model.assumptions
         try:
             yield
         finally:
             model.assumptions = self.promised
+            current_context.reset(token)
 
     def forget_steps(self) -> None:
         """Invalidates the analysis after a pass, which unlike a rule does not report what it changed."""

@@ -238,7 +238,7 @@ class _Run:
             if root is model.graph and tied_weights.has_tied_weights(model):
                 self._passes(TYING, context)
             if not request.only_cleans and not has_gradient(model, root):
-                with context.restoring_assumptions(), context.emitter.inference.assumptions.in_force():
+                with context.running(), context.emitter.inference.assumptions.in_force():
                     self._simplify(context)
                 if root is model.graph:
                     self.inference = context.emitter.inference

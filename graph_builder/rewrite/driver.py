@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 
 from graph_builder.emit.emitter import Emitter
 from graph_builder.errors import RewriteError, some_of
@@ -48,6 +49,9 @@ class _Index:
         return found
 
 
+_index_of = lru_cache(maxsize=16)(_Index)  # most runs have the same rules
+
+
 class Rewriter:
     def __init__(self, emitter: Emitter, listener: Listener) -> None:
         self.emitter, self._listener = emitter, listener
@@ -55,12 +59,10 @@ class Rewriter:
         self._lineage: dict[Node, tuple[Rule, ...]] = {}  # the rules that led to a node
         self._spent: set[tuple[Rule, Node]] = set()  # pairs at which the rule would match forever
         self._users_rule_applied = False
-        self._indexes: dict[tuple[Rule, ...], _Index] = {}
 
     def run(self, rules: Iterable[Rule]) -> int:
         """Applies the rules to a fixed point, and returns the number of rewrites."""
-        rules, count = tuple(rules), 0
-        index = self._indexes.get(rules) or self._indexes.setdefault(rules, _Index(rules, self.emitter.opset))
+        index, count = _index_of(tuple(rules), self.emitter.opset), 0
         nodes = [node for node in RecursiveGraphIterator(self.emitter.root) if node._op_type in index.by_root]
         pending = dict.fromkeys(reversed(nodes))
         while pending:

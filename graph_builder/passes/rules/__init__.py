@@ -1,6 +1,6 @@
 """Our rules, one family to a module. For each op they are tried in the order in which they are written."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.traversal import RecursiveGraphIterator
@@ -49,9 +49,8 @@ def quantizes(root: Graph) -> bool:
     )
 
 
-def rules_for(context: Context) -> list[Rule]:
-    chosen = (*_SIMPLIFYING, *_WEIGHT_FUSING) if quantizes(context.emitter.root) else BUILT_IN
-    return [each.within(context) for each in chosen]
+def rules_for(context: Context) -> Sequence[Rule]:
+    return (*_SIMPLIFYING, *_WEIGHT_FUSING) if quantizes(context.emitter.root) else BUILT_IN
 
 
 def note_fusions_held_back(context: Context, skip: Collection[str]) -> None:
@@ -64,6 +63,6 @@ def note_fusions_held_back(context: Context, skip: Collection[str]) -> None:
         else:
             why = (f"opset {opset} has no such operator", f"`opset={each.since}` (`--opset {each.since}`)")
         if each.fuses and each.name not in skip and (is_quantized or opset < each.since):
-            trials.append(each.within(context, held_back=Obstacle(each.fuses, "fused", *why)))
+            trials.append(each.trial(Obstacle(each.fuses, "fused", *why)))
     if trials:
         Rewriter(context.emitter, lambda rule, change, seconds: None).run(trials)

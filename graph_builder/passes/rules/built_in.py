@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
+from copy import copy
 from typing import Any
 
 from graph_builder.dsl.var import Var
 from graph_builder.errors import GraphBuilderError, OpsetError
 from graph_builder.infer.discontinuities import Rounding
 from graph_builder.ir.node import Node
-from graph_builder.passes.context import Context
+from graph_builder.passes.context import current_context
 from graph_builder.passes.report import Obstacle
 from graph_builder.passes.reviewed_versions import is_reviewed
 from graph_builder.rewrite.rule import Function, Rule
@@ -22,22 +23,19 @@ class BuiltIn(Rule):
     is_built_in = True
     rounding = Rounding.SAME
     fuses = ""
-    context: Context
-    held_back: Obstacle | None
+    held_back: Obstacle | None = None
 
-    def within(self, context: Context, held_back: Obstacle | None = None) -> BuiltIn:
-        """The rule for one run. One that is `held_back` changes nothing, and notes that obstacle where it would."""
-        bound = object.__new__(BuiltIn)
-        vars(bound).update(vars(self))
-        bound.context, bound.held_back = context, held_back
-        bound.since = 1 if held_back else self.since
-        return bound
+    def trial(self, held_back: Obstacle) -> BuiltIn:
+        """A copy for any opset that changes nothing, and notes the obstacle where it would."""
+        trial = copy(self)
+        trial.held_back, trial.since = held_back, 1
+        return trial
 
     def knows(self, op_type: str, opset: int) -> bool:
         return is_reviewed(op_type, opset)
 
     def replacement_for(self, args: Sequence[Any], keywords: dict[str, Any], matched: tuple[Var, ...]) -> object:
-        context, value = self.context, matched[0].value
+        context, value = current_context.get(), matched[0].value
         if "context" in self.extras:
             keywords = keywords | {"context": context}
         if self.held_back:

@@ -27,7 +27,7 @@ def select_instructions(context: Context) -> None:
 
     with keeping_records(emitter.model, emitter.root):
         loops = scan_linear_recurrences(context)
-        changes = Rewriter(emitter, keep_notes).run(each.within(context) for each in RULES)
+        changes = Rewriter(emitter, keep_notes).run(RULES)
     if loops or changes:
         context.common_nodes.merge(emitter.root)
         cleanup.remove_unused(emitter.root)
