@@ -273,6 +273,6 @@ def test_the_screens_hide_no_match_from_a_rule(seed, monkeypatch):
     model = RandomGraph(seed).finished()
     screened = gb.optimize(model)
     rules = [gathers.drop_whole_gather, reshapes.merge_views, slices.simplify_concat, weight_fusion.drop_zero_bias]
-    for rule in (*rules, no_ops.drop_times_one, no_ops.drop_plus_zero):
+    for rule in (*rules, no_ops.drop_times_one, no_ops.drop_plus_zero, no_ops.drop_no_op):
         monkeypatch.setattr(rule, "screen", None)
     assert gb.optimize(model) == screened

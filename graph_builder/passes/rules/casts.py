@@ -7,13 +7,14 @@ import numpy as np
 from graph_builder.dsl.var import Var
 from graph_builder.passes.queries import inputs_of, is_exclusive, made_by, same_op, small_constant
 from graph_builder.passes.rules.built_in import rule
+from graph_builder.passes.rules.prefilters import keeps_elem_type
 from graph_builder.passes.rules.typed_op import op
 from graph_builder.types import DTYPES, Array, DType
 
 _CORRECTLY_ROUNDED = ("Add", "Sub", "Mul", "Div")
 
 
-@rule(lambda x, to, **rest: op.Cast(x, to=to, **rest))
+@rule(lambda x, to, **rest: op.Cast(x, to=to, **rest), screen=keeps_elem_type)
 def drop_cast_to_same_type(x: Var, to: int, **rest: Any) -> Var | None:
     return x if x.elem_type == to else None
 

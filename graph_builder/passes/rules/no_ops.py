@@ -87,6 +87,7 @@ def drop_minus_zero(x: Var, zero: Var, *, matched: Var) -> Var | None:
     lambda x: op.Max(x, x),
     lambda x: op.Min(x, x),
     lambda x: op.BitwiseNot(op.BitwiseNot(x)),
+    screen=lambda node: len(set(node.inputs)) == 1,
 )
 def drop_no_op(x: Var) -> Var:
     return x

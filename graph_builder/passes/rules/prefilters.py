@@ -15,6 +15,10 @@ def keeps_shape(node: Node) -> bool:
     return x is not None and x.shape is not None and same(x.shape, node.outputs[0].shape)
 
 
+def keeps_elem_type(cast: Node) -> bool:
+    return any(value and value.elem_type == cast.attrs.get("to") for value in cast.inputs)
+
+
 def gives_a_matrix(node: Node) -> bool:
     return len(node.outputs[0].shape or (0, 0)) == 2
 
