@@ -164,7 +164,7 @@ _LAYERS = ("MatMul", "Gemm", "Conv", "ConvTranspose", "MaxPool", "AveragePool", 
 def relu_gradient(call: Backward, dy: Operand) -> Gradients:
     """Mul is far faster than Where, but gives NaN for an infinite gradient, such as Sqrt's at 0. Layers give none."""
     y = call.output()
-    readers = [node for node, _ in y.value.uses if node.outputs[0].elem_type != TensorProto.BOOL]
+    readers = [node for node, _ in y.value.uses if not has(node, Trait.BOUNDED)]
     if any(node.op_type in _LAYERS for node in readers) and not any(
         has(node, Trait.UNARY) or node.op_type in ("Pow", "Div") for node in readers
     ):
