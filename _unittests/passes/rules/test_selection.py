@@ -169,6 +169,28 @@ def test_a_power_is_what_pow_gives(fired, exponent, dtype):
     assert "power_by_arithmetic" in fired
 
 
+@pytest.mark.parametrize(
+    ("name", "function", "fires"),
+    [
+        ("tabulate_function_of_bytes", lambda x: (1 - x / 255) ** 2.2, True),
+        ("tabulate_function_of_bytes", lambda x: np.log(x.astype(np.float32)), True),
+        ("tabulate_function_of_bytes", lambda x: (x / np.array([255.0, 99])) ** 2.2, False),
+        ("tabulate_function_of_bytes", lambda x: (x / (x.max(initial=0) + 1.0)) ** 2.2, False),
+        ("tabulate_function_of_bytes", lambda x: (x.astype(np.int32) * 2) ** 2.2, False),
+        ("divide_bytes_as_floats", lambda x: np.stack([x // divisor for divisor in (3, 7, 32, 255)]), True),
+        ("divide_bytes_as_floats", lambda x: x // (x | 1), False),
+    ],
+)
+def test_a_function_of_each_byte(fired, name, function, fires):
+    g = gb.GraphBuilder()
+    g.output(function(g.input("x", np.uint8, ("n", 2))), "y")
+    model, pixels = gb.optimize(g.to_onnx()), np.arange(256, dtype=np.uint8)[::-1].reshape(-1, 2)
+    for x in (pixels, pixels[:0]):
+        with np.errstate(all="ignore"):
+            np.testing.assert_allclose(run(model, x=x)[0], function(x), rtol=1e-6, strict=True)
+    assert (name in fired) == fires
+
+
 def test_a_rank_is_right_whether_or_not_the_sample_brackets_it(fired):
     def ranks(x):
         return np.quantile(x, [0, 0.4, 0.9], method="midpoint")

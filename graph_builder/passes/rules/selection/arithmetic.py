@@ -7,16 +7,18 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from graph_builder.dims import at_least
+from graph_builder.dims import at_least, same
 from graph_builder.dsl.typed_namespaces import xp
 from graph_builder.dsl.var import Var
 from graph_builder.infer.discontinuities import Rounding
 from graph_builder.ir.node import Node
-from graph_builder.passes.queries import any_call, inputs_of, made_by, number
+from graph_builder.ops import Trait, having
+from graph_builder.passes.queries import any_call, inputs_of, is_constant, like_node, made_by, number
 from graph_builder.passes.rules.built_in import rule
-from graph_builder.passes.rules.selection.operands import SHORT, are_many, selects
+from graph_builder.passes.rules.selection.operands import SHORT, are_many, flat, selects, shaped
 from graph_builder.passes.rules.typed_op import op
 
+_ELEMENTWISE = ("Cast", *having(Trait.UNARY | Trait.BROADCASTS))
 _POWERS: dict[float, Callable[[Var], Var]] = {
     4: lambda x: (square := x * x) * square,
     -1: lambda x: 1 / x,
@@ -63,6 +65,31 @@ def power_by_arithmetic(x: Var, exponent: Var) -> Var | None:
         return None
     formula = _POWERS.get(number(exponent, x.ndim))
     return formula(x) if formula else None
+
+
+@selects(any_call("Pow"), any_call("Log"))
+def tabulate_function_of_bytes(*operands: Var, matched: Var) -> Var | None:
+    """A pixel has only 256 values, so a gamma curve is computed for those, and looked up."""
+    steps, x = [], matched
+    while x.dtype in (np.float32, np.float64) and (node := made_by(x, *_ELEMENTWISE)) and None not in node.inputs:
+        computed = [each for each in inputs_of(x, node) if not (is_constant(each) and same(each.shape, ()))]
+        if len(computed) != 1:
+            return None
+        steps.append((node, x := computed[0]))
+    if not steps or x.dtype != np.uint8:
+        return None
+    table: Any = np.arange(256, dtype=np.uint8)
+    for node, old in reversed(steps):
+        table = like_node(
+            x, node, [table if each.value is old.value else each for each in inputs_of(x, node)], node.attrs
+        )
+    return shaped(op.GatherElements(table, flat(x).astype(np.int32)), matched, (x, 0, x.ndim))
+
+
+@selects(lambda x, divisor: op.Div(x, divisor), screen=lambda node: node.outputs[0].elem_type == TensorProto.UINT8)
+def divide_bytes_as_floats(x: Var, divisor: Var) -> Var | None:
+    """A division of integers is not vectorized. That of floats is exact enough to be truncated."""
+    return (x.astype(np.float32) / divisor.astype(np.float32)).astype(np.uint8) if number(divisor) else None
 
 
 @rule(any_call("CumSum"), since=15)
