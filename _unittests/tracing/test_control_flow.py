@@ -450,6 +450,31 @@ out = [x[0]]
 for row in x: out.append(out[-1] + row)
 return np.array(out), np.array(out[1:])
 
+out = [0.5]
+for k in range(1, len(x)): out.append(out[-1] / 2 + k); out.append(out[-1] * 3)
+return np.array(out), out[-1]
+
+out, k = [x[0] > 0, x[0] > 1], 0
+while k < len(x) and out[-1].any(): out.append(out[-1] ^ (x[k] > 0)); k += 1
+return np.array(out)
+
+out = [i[0]]
+for k in i:
+    if k > 0: out.append(out[-1] + k)
+return np.array(out)
+
+out = [i[0], i[0]]
+for k in i: out.append(out[-1] - out[-2] + len(out))
+return np.array(out)
+
+out = []
+for row in x[1:]: out.append(out[-1] + row if out else row)
+return len(out), sum(out, x[0])
+
+path, before = x[:1], x[0]
+for row in x: before = path[-1]; path = np.vstack([path, before + row, before - row])
+return path, before
+
 out = []
 for row in x: out.append([row[0], row[1] + 1])
 return np.asarray(out).reshape(-1, 2).astype(np.float32)
@@ -868,3 +893,9 @@ def test_grad_and_vmap_work_on_what_comes_out(body):
         slopes = [(function(point + step, None) - function(point - step, None)) / 2e-6 for step in steps]
         np.testing.assert_allclose(gradient.ravel(), slopes, atol=1e-5)
         np.testing.assert_allclose(values, [function(row.copy(), None) for row in rows])
+
+
+def test_a_list_whose_last_item_is_read_is_not_copied_in_each_step():
+    function = function_of("out = [x[0]]\nfor row in x: out.append(np.sin(out[-1] + row))\nreturn np.array(out)")
+    (loop,) = (node for node in builder(function).graph if node.op_type == "Loop")
+    assert all(value.shape in ((), (4,)) for value in loop.attrs["body"].inputs)

@@ -1,14 +1,14 @@
 """The nodes of a loop: batched operators if its steps are independent, and else a `Loop`."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from graph_builder.dims import Dim, Size, maximum, same, substitute, symbols_of
+from graph_builder.dims import Dim, Size, at_least, maximum, same, substitute, symbols_of
 from graph_builder.dsl.empty_guards import unless_zero
 from graph_builder.dsl.subgraphs import set_outputs
 from graph_builder.dsl.var import Var, emitter_of, sizes
@@ -19,7 +19,7 @@ from graph_builder.ir.graph import Graph
 from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import all_graphs, ancestry, captures, reads
 from graph_builder.ir.value import Value
-from graph_builder.numpy.common.promotion import as_var
+from graph_builder.numpy.common.promotion import as_var, select
 from graph_builder.numpy.common.static_types import op, xp
 from graph_builder.ops.call import UnknownError
 from graph_builder.ops.registry import Trait, has
@@ -84,6 +84,8 @@ def emit_loop(like: Var, loop: LoopBody) -> tuple[list[Var], list[Var]]:
     loop.goes_on = None if loop.goes_on is None else fixed.get(loop.goes_on.value, loop.goes_on)
     for carry in carries:
         _read_constant_parts_outside(emitter, carry)
+    given = len(carries)
+    loop.carries = carries = [*carries, *(new for carry in carries for new in _last_row_carried(like, loop, carry))]
     appended = _appended(emitter, loop)
     kept = [at for at, carry in enumerate(carries) if at not in appended and carry.parameter.value not in fixed]
     loop.carries, loop.stacked = [carries[at] for at in kept], [*loop.stacked, *appended.values()]
@@ -96,7 +98,7 @@ def emit_loop(like: Var, loop: LoopBody) -> tuple[list[Var], list[Var]]:
     for at, rows in zip(appended, stacks[count:], strict=True):
         rows = rows.reshape(rows.shape[0] * rows.shape[1], *rows.shape[2:])
         last[at] = rows if same(last[at].shape[0], 0) else xp.concatenate([last[at], rows])
-    return [with_type(last[at], carry.type) for at, carry in enumerate(carries)], stacks[:count]
+    return [with_type(last[at], carry.type) for at, carry in enumerate(carries[:given])], stacks[:count]
 
 
 def _shaped(rows: Var, loop: LoopBody, shape: Sequence[Size]) -> Var:
@@ -131,15 +133,54 @@ def _read_constant_parts_outside(emitter: Emitter, carry: Carry) -> None:
         offset += size
 
 
+def _added_rows(emitter: Emitter, carry: Carry) -> list[Var]:
+    """What each step appends to a carry, if that has the same shape in all of them."""
+    node = carry.following.value.producer
+    if not node or node.op_type != "Concat" or node.attrs["axis"] != 0 or node.inputs[0] is not carry.parameter.value:
+        return []
+    rows = [Var(emitter, value) for value in node.inputs[1:] if value]
+    return rows if all(x.shape and all(is_computable(emitter, size) for size in x.shape) for x in rows) else []
+
+
+def _last_row_carried(like: Var, loop: LoopBody, carry: Carry) -> list[Carry]:
+    """A step that reads `items[-1]` of a growing list gets that item as a carry, so that the list can be stacked."""
+    emitter, graph = emitter_of(like), loop.graph
+    rows, readers = _added_rows(emitter, carry), dict(_readers_of_last_row(emitter, carry))
+    if not rows or not readers or not _has_rows(rows[-1]):
+        return []
+    type_ = TensorType(rows[-1].elem_type, list(map(plain, rows[-1].shape[1:])))
+    with emitter.inside(graph):
+        last = Var(emitter, emitter.add_input(emitter.fresh_name("arg"), type_))
+        following = op.Squeeze(rows[-1][-1:], [0])
+    for node, at_first in readers.items():
+        with emitter.inserting_before(node):
+            item = select(Var(emitter, graph.inputs[0]) >= 1, last, op.Gather(op.Concat(*at_first, axis=0), -1))
+        _replace_uses(emitter, node.outputs[0], item.value)
+    return [Carry(last, placeholder(like, type_), following, type_)]
+
+
+def _readers_of_last_row(emitter: Emitter, carry: Carry) -> Iterator[tuple[Node, list[Var]]]:
+    """Each with the parts of what it reads in the first step. A list's earlier items are joined to the carry."""
+    items = carry.parameter.value
+    joined = {items: [carry.initial]}
+    for node, index in items.uses:
+        if node.op_type == "Concat" and node.attrs["axis"] == 0 and index == len(node.inputs) - 1:
+            joined[node.outputs[0]] = [*(Var(emitter, value) for value in node.inputs[:-1] if value), carry.initial]
+    for value, parts in joined.items():
+        for node, index in value.uses:
+            position = node.inputs[1] if node.op_type == "Gather" and not index and not node.attrs.get("axis") else None
+            is_last = position and same((position.shape, position.content), ((), (-1,)))
+            if is_last and node.graph is items.graph and any(map(_has_rows, parts)):
+                yield node, parts
+
+
+def _has_rows(x: Var) -> bool:
+    return bool(x.shape) and x.shape[0] is not None and at_least(x.shape[0], 1)
+
+
 def _appended(emitter: Emitter, loop: LoopBody) -> dict[int, Stacked]:
     """The carries that only grow, by the same number of rows in each step. Stacking those rows copies them once."""
-    pieces: dict[int, list[Var]] = {}
-    for at, carry in enumerate(loop.carries):
-        node = carry.following.value.producer
-        if node and node.op_type == "Concat" and node.attrs["axis"] == 0 and node.inputs[0] is carry.parameter.value:
-            rows = [Var(emitter, value) for value in node.inputs[1:] if value]
-            if rows and all(x.shape and all(is_computable(emitter, size) for size in x.shape) for x in rows):
-                pieces[at] = rows
+    pieces = {at: rows for at, carry in enumerate(loop.carries) if (rows := _added_rows(emitter, carry))}
     others = [x for at, carry in enumerate(loop.carries) for x in pieces.get(at, [carry.following])]
     read = loop.parameters_read_by([loop.goes_on, *others, *(each.value for each in loop.stacked)])
     found = {}
