@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, settings
 from installed_runtimes import UnavailableError
 from old_versions import IS_OLD_NUMPY
 
-sys.path.append(str(Path(__file__).parents[1] / "_doc" / "benchmarks"))  # for the routines
+sys.path.append(str(Path(__file__).parents[1] / "_doc" / "benchmarks"))  # for the routines and models
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

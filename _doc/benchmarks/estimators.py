@@ -3,8 +3,7 @@ on 300 rows of 6 float32 features, rounded to one decimal. The method is the fir
 `predict` and `transform`. A model is right if each result for 1,000 new rows is within 1e-4 of the largest.
 
 The times are ours over skl2onnx's, for the estimators that both get right. Converting ends with a `ModelProto`, and
-ours includes its check in onnxruntime. The models run with one thread. The tools take turns in one process, and the
-median CPU time counts.
+ours includes its check in onnxruntime. The median time counts.
 """
 
 import inspect
@@ -17,8 +16,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
-import onnxruntime
-from harness import table
+from harness import session
+from reports import Headline, Report, spread, table
 from sklearn.base import is_regressor
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.utils import all_estimators, get_tags
@@ -29,7 +28,7 @@ from graph_builder.types import Array
 
 _FITTED, _NEW = 300, 1000
 _OUTCOMES = "right", "refused", "wrong"
-_MEASURES = "converting", "one row", "1,000 rows"
+_MEASURES = "converting", "running one row", "running 1,000 rows"
 
 
 class Case(NamedTuple):
@@ -81,12 +80,10 @@ def _skl2onnx(case: Case) -> onnx.ModelProto:
 
 def _attempt(convert: Callable[[Case], onnx.ModelProto], case: Case) -> tuple[str, list[Callable[[], object]]]:
     """The outcome, and a call for each of the measures. A model that does not run counts as refused."""
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
     try:
         model = convert(case)
         output = model.graph.output[0 if case.method == "predict" else -1].name
-        run = partial(onnxruntime.InferenceSession(model.SerializeToString(), options).run, [output])
+        run = partial(session(model).run, [output])
         found = np.asarray(run({"X": case.rows})[0], float).ravel()
     except Exception:
         return "refused", []
@@ -121,16 +118,12 @@ def measure() -> tuple[list[Counter[str]], dict[str, list[float]]]:
     return counts, ratios
 
 
-def report() -> str:
+def report() -> Report:
     counts, ratios = measure()
     tools = zip(("graph_builder", "skl2onnx"), counts, strict=True)
     outcomes = table(["tool", *_OUTCOMES], [(tool, *(count[each] for each in _OUTCOMES)) for tool, count in tools])
-    rows = []
-    for measured, column in zip(_MEASURES, zip(*ratios.values(), strict=True), strict=True):
-        worst = ", ".join(f"{name} {ratio:.1f}" for ratio, name in sorted(zip(column, ratios, strict=True))[:-4:-1])
-        rows.append((measured, f"{np.exp(np.log(column).mean()):.2f}", worst))
-    return f"{outcomes}\n\n{table([f'{len(ratios)} estimators', 'geometric mean', 'the worst'], rows)}"
-
-
-if __name__ == "__main__":
-    print(report())
+    groups = {work: {name: each[index] for name, each in ratios.items()} for index, work in enumerate(_MEASURES)}
+    return Report(
+        [outcomes, spread("over skl2onnx", groups)],
+        [Headline(f"scikit-learn: {work}", "skl2onnx", group.values()) for work, group in groups.items()],
+    )

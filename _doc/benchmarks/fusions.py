@@ -1,25 +1,22 @@
-"""Each fusion alone: the time of the optimized model over that of the model as an exporter spells it. onnxruntime has
-its own optimizations on and one thread, so a ratio over 1 also shows a pattern that we hid from it. The
-original is at opset 18, and the result at 23. `Mish` is not fused in float16: what changes there is the kernel that
-onnxruntime picks for `Softplus` at the newer opset. A soft cap is fused only for a single query in float32. The last
-two rows have a symbolic batch and length, and so a guard against empty tensors.
+"""Each fusion alone: the time of the optimized model at opset 23, over that of the model as an exporter spells it at
+18. A ratio over 1 can also be a pattern that we hid from onnxruntime. `Mish` is not fused in float16: what changes
+there is the kernel that onnxruntime picks for `Softplus` at the newer opset. "Guarded" is with a symbolic batch and
+length, and so a guard against empty tensors.
 """
 
 import math
 import sys
-import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
-import onnx
-import onnxruntime
-from harness import table
+from harness import best_seconds, session
+from reports import Report, spread
 
 import graph_builder as gb
 from graph_builder import op
 
-_ROUNDS = 40
 ROWS, IMAGE, HEADS, PAST = (1, 256, 768), (1, 64, 56, 56), (1, 12, 256, 64), (1, 4, 512, 64)
 
 
@@ -103,15 +100,9 @@ CASES: dict[str, tuple[tuple[int, ...], Callable[..., Any]]] = {
     "repeated pixels": (IMAGE, lambda x: op.Expand(x[..., None], [2]).reshape(1, 64, 56, 112)),
     "slices into Split": (ROWS, lambda x: x[..., :384] * x[..., 384:]),
     "division by a root": (ROWS, lambda x: x * op.Reciprocal(op.Sqrt(abs(x[..., :1])))),
-    "Attention, guarded": (HEADS, attention),
-    "Attention in windows, guarded": ((64, 3, 49, 32), attention),
+    "guarded Attention": (HEADS, attention),
+    "guarded Attention in windows": ((64, 3, 49, 32), attention),
 }
-
-
-def _session(model: onnx.ModelProto) -> onnxruntime.InferenceSession:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
-    return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
 
 
 def ratio(shape: tuple[int, ...], function: Callable[..., Any], dtype: Any, symbolic: bool) -> float:
@@ -123,23 +114,19 @@ def ratio(shape: tuple[int, ...], function: Callable[..., Any], dtype: Any, symb
     original, rng = g.to_onnx(), np.random.default_rng(0)
     shapes = {"x": shape} | {past.name: PAST for past in pasts}
     feeds = {name: rng.normal(size=sizes).astype(dtype) for name, sizes in shapes.items()}
-    sessions = [_session(original), _session(gb.optimize(original, opset=23, assume_finite=True))]
-    best = [math.inf] * 2
-    for index in [0, 1] * _ROUNDS:
-        start = time.process_time()
-        sessions[index].run(None, feeds)
-        best[index] = min(best[index], time.process_time() - start)
-    return best[1] / best[0]
+    models = original, gb.optimize(original, opset=23, assume_finite=True)
+    before, after = best_seconds(*(partial(session(model).run, None, feeds) for model in models), rounds=40)
+    return after / before
 
 
-def report(words: tuple[str, ...] = ("",)) -> str:
+def report(words: tuple[str, ...] = ("",)) -> Report:
     chosen = {name: case for name, case in CASES.items() if any(word in name for word in words)}
-    rows = [
-        [name, *(f"{ratio(*case, dtype, name.endswith('guarded')):.2f}" for dtype in (np.float32, np.float16))]
-        for name, case in chosen.items()
-    ]
-    return table(["fusion", "float32", "float16"], rows)
+    groups = {
+        dtype: {name: ratio(*case, dtype, name.startswith("guarded")) for name, case in chosen.items()}
+        for dtype in ("float32", "float16")
+    }
+    return Report([spread("fusions in", groups)])
 
 
 if __name__ == "__main__":
-    print(report(tuple(sys.argv[1:]) or ("",)))
+    report(tuple(sys.argv[1:]) or ("",))

@@ -1,5 +1,5 @@
 """SmolLM2-135M-Instruct, as `graph-builder export` writes it and as onnxruntime-genai's model builder does.
-onnxruntime-genai runs each on one thread, in a process of its own. A token's time is the median of 15 after a prompt of
+onnxruntime-genai runs each in a process of its own. A token's time is the median of 15 after a prompt of
 the given length, in the best of nine rounds. "export" is the CPU time of the whole command, imports included.
 
 The errors are against PyTorch, on 1,024 tokens of Python's language reference: the relative error of the logits, and
@@ -20,10 +20,12 @@ from pydoc_data import topics
 from typing import Any
 
 import numpy as np
-from harness import in_new_process, in_turns, table
+from harness import in_new_process, in_turns
+from reports import Headline, Report, table
 
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LENGTHS = (64, 512, 4096)
+_FORMATS = "float32", "int4"
 _STEPS, _ROOM = 15, 160  # tokens in one round, and in all
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -94,22 +96,29 @@ def _errors(folders: list[str]) -> list[tuple[float, float]]:
     return errors
 
 
-def report() -> str:
-    kinds = [(tool, format) for format in ("float32", "int4") for tool in ("graph_builder", "onnxruntime-genai")]
+def report() -> Report:
+    kinds = [(tool, format) for format in _FORMATS for tool in ("graph_builder", "onnxruntime-genai")]
     with tempfile.TemporaryDirectory() as scratch:
         folders = [str(Path(scratch, "_".join(kind))) for kind in kinds]
         exports = [_export(*kind, Path(folder)) for kind, folder in zip(kinds, folders, strict=True)]
         sizes = [sum(file.stat().st_size for file in Path(folder).glob("model.onnx*")) for folder in folders]
         errors, rounds = in_new_process(_errors, folders), in_turns(_token_seconds, folders, patience=60)
+    times = [np.min(rounds[folder], axis=0) for folder in folders]
     rows = [
         [
             f"{format}, {tool}",
-            *(f"{seconds * 1e3:.2f}" for seconds in np.min(rounds[folder], axis=0)),
+            *(f"{seconds * 1e3:.2f}" for seconds in each_length),
             *(f"{each:.3f}" for each in error),
             f"{size / 1e6:.0f}",
             f"{export:.0f}",
         ]
-        for (tool, format), folder, error, size, export in zip(kinds, folders, errors, sizes, exports, strict=True)
+        for (tool, format), each_length, error, size, export in zip(kinds, times, errors, sizes, exports, strict=True)
     ]
     header = ["", *(f"after {length:,}, ms" for length in LENGTHS), "error", "divergence", "MB", "export, s"]
-    return f"{table(header, rows)}\n\nMeasured with onnxruntime-genai {version('onnxruntime-genai')}."
+    return Report(
+        [table(header, rows), f"Measured with onnxruntime-genai {version('onnxruntime-genai')}."],
+        [
+            Headline(f"transformers: a token in {format}", "onnxruntime-genai's builder", ours / theirs)
+            for format, ours, theirs in zip(_FORMATS, times[::2], times[1::2], strict=True)
+        ],
+    )

@@ -1,10 +1,11 @@
-"""Clocks, child processes and tables, for every benchmark."""
+"""Clocks, sessions and child processes, for every benchmark."""
 
 import gc
+import math
 import multiprocessing
 import re
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import Any, TypeVar
 
 _T = TypeVar("_T")
 _ROUNDS, _PATIENCE_SECONDS = 9, 12
+ATTEMPTS = 3  # at a measurement whose control is off
 
 
 def cpu_seconds(work: Callable[[], object]) -> float:
@@ -19,6 +21,40 @@ def cpu_seconds(work: Callable[[], object]) -> float:
     start = time.process_time()
     work()
     return time.process_time() - start
+
+
+def is_steady(seconds: float, control: float) -> bool:
+    """Whether two measurements of the same thing agree."""
+    return math.isclose(seconds, control, rel_tol=0.03)
+
+
+def best_seconds(*works: Callable[[], object], rounds: int = 6, seconds: float = 0.2) -> list[float]:
+    """The least CPU time of each work. They take turns, for at least so many rounds and seconds.
+
+    The odd rounds are the control of the even ones: where their best times differ, it all goes on for as long again.
+    """
+    times: list[list[float]] = [[] for _ in works]
+    for attempt in range(1, ATTEMPTS + 1):
+        end = time.process_time() + seconds
+        while len(times[0]) < attempt * rounds or time.process_time() < end:
+            for work, taken in zip(works, times, strict=True):
+                start = time.process_time()
+                work()
+                taken.append(time.process_time() - start)
+        if all(is_steady(min(taken[::2]), min(taken[1::2])) for taken in times):
+            break
+    return [min(taken) for taken in times]
+
+
+def session(model: Any, optimized: bool = True) -> Any:
+    """Of a `ModelProto` or a path, with one thread."""
+    import onnxruntime  # here, since it would count in every process's memory
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    if not optimized:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(model if isinstance(model, str | Path) else model.SerializeToString(), options)
 
 
 def peak_megabytes() -> float:
@@ -50,8 +86,3 @@ def in_turns(
                 results[tool].append(processes[tool].submit(function, tool, *args).result())
                 spent[tool] += time.perf_counter() - start
     return results
-
-
-def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    lines = [header, ["---", *["---:"] * (len(header) - 1)], *rows]
-    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)

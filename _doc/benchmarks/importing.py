@@ -7,7 +7,7 @@ import statistics
 import subprocess
 import sys
 
-from harness import table
+from reports import Report, table
 
 import graph_builder
 
@@ -21,10 +21,10 @@ def seconds(module: str) -> tuple[float, float]:
     return first, second
 
 
-def report() -> str:
+def report() -> Report:
     compileall.compile_dir(graph_builder.__path__[0], quiet=1)  # as pip does, but for an editable install
     rounds, rows = [[seconds(module) for module in MODULES] for _ in range(5)], []
     for module, times in zip(MODULES, zip(*rounds, strict=True), strict=True):
         base, own = map(statistics.median, zip(*times, strict=True))
         rows.append([f"`{module}`", f"{base * 1e3:,.0f}", f"{own * 1e3:,.0f}", f"{1 + own / base:.2f}"])
-    return table(["module", "onnx, ms", "the module, ms", "ratio to onnx"], rows)
+    return Report([table(["module", "onnx, ms", "the module, ms", "ratio to onnx"], rows)])

@@ -1,14 +1,16 @@
 """The share of the main graph's computed values whose shape is made only of integers and the inputs' symbols, after the
-model's own `value_info` and output shapes are removed. In piper, most sizes depend on the data.
+model's own `value_info` and output shapes are removed. The models are those of the section on loading. In piper, many
+sizes depend on the data.
 """
 
 import re
+import statistics
 from collections.abc import Callable
 from typing import Any
 
 import onnx
-from harness import table
 from models import samples
+from reports import Report, table
 
 import graph_builder as gb
 
@@ -53,12 +55,19 @@ def share_known(model: onnx.ModelProto, shapes: Shapes) -> float:
     )
 
 
-def report() -> str:
-    rows = []
+def report() -> Report:
+    shares: dict[str, dict[str, float]] = {tool: {} for tool in TOOLS}
     for name, sample in samples().items():
         model = onnx.load(sample.path)
         model.graph.ClearField("value_info")
         for output in model.graph.output:
             output.type.tensor_type.ClearField("shape")
-        rows.append([name, *(f"{share_known(model, infer(model)):.1%}" for infer in TOOLS.values())])
-    return table(["model", *TOOLS], rows)
+        for tool, infer in TOOLS.items():
+            shares[tool][name] = share_known(model, infer(model))
+    rows = []
+    for tool, found in shares.items():
+        worst = ", ".join(
+            f"{name} ({found[name]:.0%})" for name in sorted(found, key=found.__getitem__)[:2] if found[name] < 1
+        )
+        rows.append([tool, f"{statistics.median(found.values()):.0%}", worst])
+    return Report([table(["tool", "median", "the worst"], rows)])

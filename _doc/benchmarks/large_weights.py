@@ -15,9 +15,10 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from harness import in_new_process, peak_megabytes, table
+from harness import in_new_process, peak_megabytes
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
+from reports import Headline, Report, table
 
 import graph_builder as gb
 
@@ -109,7 +110,7 @@ def measure() -> dict[str, float]:
     return figures
 
 
-def report() -> str:
+def report() -> Report:
     figures = measure()
     labels = {
         "graph_builder": "graph_builder: load, edit, optimize, save",
@@ -123,8 +124,5 @@ def report() -> str:
     ]
     header = [f"{figures['weights_gb']:.1f} GB of weights", "seconds", "× copying", "peak RSS, MB"]
     verdict = f"In onnxruntime, the saved model is within {figures['relative_error']:.0e} of NumPy's largest result."
-    return f"{table(header, rows)}\n\n{verdict}"
-
-
-if __name__ == "__main__":
-    print(report())
+    ratio = figures["graph_builder_seconds"] / figures["onnx_seconds"]
+    return Report([table(header, rows), verdict], [Headline("editing a model of 3 GB", "`onnx.load`, `save`", [ratio])])

@@ -1,12 +1,11 @@
-"""`numpy.linalg` and `numpy.fft` in onnxruntime, beside NumPy. Both have one thread, in float64."""
+"""`numpy.linalg` and `numpy.fft` in onnxruntime, over NumPy on one thread, in float64."""
 
-import time
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import onnxruntime
-from harness import table
+from harness import best_seconds, session
+from reports import Headline, Report, spread
 from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 
 import graph_builder as gb
@@ -26,17 +25,7 @@ FUNCTIONS: dict[str, tuple[Callable[[Any], Any], list[tuple[int, ...]]]] = {
 }
 
 
-def seconds(call: Callable[[], Any]) -> float:
-    """The least CPU time of a call, among as many as fit into a fifth of a second."""
-    times: list[float] = []
-    while sum(times) < 0.2:
-        start = time.process_time()
-        call()
-        times.append(time.process_time() - start)
-    return min(times)
-
-
-def measure(function: Callable[[Any], Any], shape: tuple[int, ...]) -> tuple[str, str]:
+def measure(function: Callable[[Any], Any], shape: tuple[int, ...]) -> float:
     a = np.random.default_rng(0).normal(size=shape)
     is_square = shape[-1] == shape[-2]
     a = a @ a.swapaxes(-1, -2) + np.eye(shape[-1]) if is_square else a
@@ -44,22 +33,19 @@ def measure(function: Callable[[Any], Any], shape: tuple[int, ...]) -> tuple[str
     results = function(g.input("a", a.dtype, shape if is_square and a.ndim == 2 else ("n", *shape[1:])))
     for result in results if isinstance(results, tuple) else [results]:
         g.output(result)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
-    session = onnxruntime.InferenceSession(g.to_onnx().SerializeToString(), options)
-    ours, theirs = seconds(lambda: session.run(None, {"a": a})), seconds(lambda: function(a))
-    return f"{ours * 1000:.1f}", f"{ours / theirs:.1f}"
+    run = session(g.to_onnx()).run
+    ours, theirs = best_seconds(lambda: run(None, {"a": a}), lambda: function(a))
+    return ours / theirs
 
 
-def report() -> str:
+def report() -> Report:
+    groups: dict[str, dict[str, float]] = {}
     with threadpool_limits(1):
-        rows = [
-            (f"`{name}`", " × ".join(map(str, shape)), *measure(function, shape))
-            for name, (function, shapes) in FUNCTIONS.items()
-            for shape in shapes
-        ]
-    return table(["function", "shape", "ms", "over NumPy"], rows)
-
-
-if __name__ == "__main__":
-    print(report())
+        for name, (function, shapes) in FUNCTIONS.items():
+            for shape in shapes:
+                sizes, other = " × ".join(f"{size:,}" for size in shape), "FFT" if "fft" in name else "tall"
+                group, case = (sizes, f"`{name}`") if shape in SQUARE else (other, f"`{name}` of {sizes}")
+                groups.setdefault(group, {})[case] = measure(function, shape)
+    ratios = [ratio for group in groups.values() for ratio in group.values()]
+    headline = Headline("NumPy: linear algebra and FFT alone", "NumPy", ratios)
+    return Report([spread("arrays", groups, worst=2)], [headline])

@@ -1,5 +1,5 @@
-"""A `ModelProto` in memory becomes each tool's own graph, and a `ModelProto` again, with no optimizing. The figures are
-milliseconds, and in brackets the ratio to graph_builder.
+"""The small models, MiniLM and piper, each from a `ModelProto` to the tool's own graph and back, with no optimizing.
+onnx-array-api keeps the protos of the nodes as they are.
 """
 
 from collections.abc import Callable
@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import onnx
-from harness import cpu_seconds, in_turns, table
+from harness import cpu_seconds, in_turns
 from models import samples
+from reports import Report, spread
 
 import graph_builder as gb
 
@@ -37,9 +38,8 @@ def seconds(tool: str, path: Path) -> float:
     return cpu_seconds(lambda: TOOLS[tool](model))
 
 
-def report() -> str:
-    rows = []
-    for name, sample in samples().items():
-        times = [min(each) for each in in_turns(seconds, TOOLS, sample.path).values()]
-        rows.append([name, *(f"{each * 1e3:,.1f} ({each / times[0]:.1f})" for each in times)])
-    return table(["model", *TOOLS], rows)
+def report() -> Report:
+    rounds = {name: in_turns(seconds, TOOLS, sample.path) for name, sample in samples().items()}
+    ours, *peers = TOOLS
+    groups = {peer: {name: min(each[ours]) / min(each[peer]) for name, each in rounds.items()} for peer in peers}
+    return Report([spread("ours over", groups, worst=2)])

@@ -1,12 +1,10 @@
-"""The models that loading, inference and optimizing are measured on, each with inputs to run it on."""
+"""The models that are measured, each with inputs to run it on."""
 
 import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import onnx
-import onnxruntime
 from huggingface_hub import hf_hub_download
 
 VARIABLE = "GRAPH_BUILDER_MODELS"
@@ -35,10 +33,12 @@ def downloaded() -> dict[str, Sample]:
 
 def in_folder(where: Path) -> dict[str, Sample]:
     """Each `name.onnx`, with the inputs in `name.*.npz`."""
-    return {
-        path.stem: Sample(path, [dict(np.load(file)) for file in sorted(where.glob(f"{path.stem}.*.npz"))])
-        for path in sorted(where.glob("*.onnx"))
-    }
+    return {path.stem: Sample(path, feeds(path, "")) for path in sorted(where.glob("*.onnx"))}
+
+
+def feeds(original: Path, label: str) -> list[dict[str, Any]]:
+    """A published model's inputs: those to "fit" on, those to "test" on, or a decoder's "step"."""
+    return [dict(np.load(file)) for file in sorted(original.parent.glob(f"{original.stem}.{label}*.npz"))]
 
 
 def folder(group: str) -> Path:
@@ -51,10 +51,3 @@ def folder(group: str) -> Path:
 
 def samples() -> dict[str, Sample]:
     return in_folder(folder("small")) | downloaded()
-
-
-def session(model: onnx.ModelProto, optimized: bool = False) -> Any:
-    options, levels = onnxruntime.SessionOptions(), onnxruntime.GraphOptimizationLevel
-    options.graph_optimization_level = levels.ORT_ENABLE_ALL if optimized else levels.ORT_DISABLE_ALL
-    options.log_severity_level, options.intra_op_num_threads = 4, 1
-    return onnxruntime.InferenceSession(model.SerializeToString(), options)

@@ -1,20 +1,22 @@
-"""Each tool runs with its default settings, from a `ModelProto` to a `ModelProto`. Nodes are counted in all graphs and
-functions, without `Constant`. A count is marked "wrong" where onnxruntime refuses the result, or where an output
-differs from the original's by more than 1e-4 plus 0.1% on the model's stored inputs.
+"""Each tool runs with its default settings, in a process of its own, from a `ModelProto` to a `ModelProto`. The models
+are the nine small ones, MiniLM and piper. Nodes are counted in all graphs and functions, without `Constant`. A result
+is wrong where onnxruntime refuses it, or where an output differs from the original's by more than 1e-4 plus 0.1%.
+"Memory" is the peak of the whole process.
 """
 
 import importlib
-import statistics
 from collections.abc import Callable
 from pathlib import Path
+from statistics import geometric_mean
 from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
-from harness import cpu_seconds, in_new_process, in_turns, peak_megabytes, table
-from models import Sample, samples, session
+from harness import cpu_seconds, in_turns, peak_megabytes, session
+from models import Sample, downloaded, samples
+from reports import Headline, Report, ratio, spread, table
 
-OURS, OURS_AT_23 = "graph_builder", "with opset=23"
+OURS, OURS_AT_23 = "graph_builder", "ours at opset 23"
 TOOLS: dict[str, tuple[str, Callable[[Any, onnx.ModelProto], onnx.ModelProto]]] = {
     OURS: ("graph_builder", lambda tool, model: tool.optimize(model)),
     OURS_AT_23: ("graph_builder", lambda tool, model: tool.optimize(model, opset=23)),
@@ -40,10 +42,10 @@ def count_nodes(model: onnx.ModelProto) -> int:
 
 
 def gives_same_results(sample: Sample, optimized: onnx.ModelProto) -> bool:
-    original = session(onnx.load(sample.path))
+    original = session(sample.path, optimized=False)
     expected = [array for feeds in sample.feeds for array in original.run(None, feeds)]
     try:
-        rewritten = session(optimized)
+        rewritten = session(optimized, optimized=False)
         found = [array for feeds in sample.feeds for array in rewritten.run(None, feeds)]
     except Exception:  # onnxruntime's errors have no base of their own
         return False
@@ -64,58 +66,41 @@ def outcome(name: str, sample: Sample) -> Outcome:
 
 
 def best_outcomes(name: str, sample: Sample) -> dict[str, Outcome]:
+    """onnxruntime has none of piper's random operators at opset 23."""
     tools = [tool for tool in TOOLS if (name, tool) != ("piper", OURS_AT_23)]
     return {tool: min(outcomes) for tool, outcomes in in_turns(outcome, tools, sample).items()}
 
 
-def run_times(sample: Sample) -> str:
-    import graph_builder as gb
-
-    model = onnx.load(sample.path)
-    versions = {"original": model, OURS: gb.optimize(model), OURS_AT_23: gb.optimize(model, opset=23)}
-    rows = []
-    for optimized in (False, True):
-        sessions = [session(each, optimized) for each in versions.values()]
-        rounds = [[_seconds_to_run(each, sample) for each in sessions] for _ in range(30)]
-        times = [min(column) for column in zip(*rounds, strict=True)]
-        rows.append(["on" if optimized else "off", *(f"{each * 1e3:.1f} ({each / times[0]:.2f})" for each in times)])
-    return table(["onnxruntime's own optimizations", *versions], rows)
-
-
-def _seconds_to_run(runner: Any, sample: Sample) -> float:
-    return cpu_seconds(lambda: runner.run(None, sample.feeds[0]))
-
-
-def report() -> str:
+def report() -> Report:
     results = {name: best_outcomes(name, sample) for name, sample in samples().items()}
+    peers, small = [tool for tool in TOOLS if tool not in (OURS, OURS_AT_23)], results.keys() - downloaded()
 
-    def tabulate(cell: Callable[[Outcome, Outcome], str]) -> list[list[str]]:
-        return [[name, *(cell(row[t], row[OURS]) if t in row else "–" for t in TOOLS)] for name, row in results.items()]
+    def ratios(field: str, tool: str, other: str) -> dict[str, float]:
+        rows = {name: row for name, row in results.items() if tool in row}
+        return {name: getattr(row[tool], field) / getattr(row[other], field) for name, row in rows.items()}
 
-    def saved(tool: str, names: list[str]) -> float:
-        peers = [[o.nodes for t, o in results[n].items() if o.is_right and t not in (OURS, OURS_AT_23)] for n in names]
-        return 1 - statistics.geometric_mean(results[n][tool].nodes / min(p) for n, p in zip(names, peers, strict=True))
+    def mean(field: str, tool: str, other: str) -> str:
+        return ratio(geometric_mean(ratios(field, tool, other).values()))
 
-    models = {name: onnx.load(sample.path) for name, sample in samples().items()}
-    transformers = [
-        n for n, model in models.items() if "Softmax" in {e.op_type for e in model.graph.node} and n != "piper"
+    def wrong(tool: str) -> str:
+        return ", ".join(name for name, row in results.items() if tool in row and not row[tool].is_right) or "none"
+
+    times = {peer: ratios("seconds", OURS, peer) for peer in peers}
+    times["onnxsim, on the small ones"] = {name: times["onnxsim"][name] for name in small}
+    fewest = [
+        row[OURS].nodes / min(row[peer].nodes for peer in peers if row[peer].is_right) for row in results.values()
     ]
-    counts = tabulate(lambda each, _: f"{each.nodes:,}{'' if each.is_right else ' (wrong)'}")
-    return "\n\n".join(
+    rows = [[peer, mean("nodes", OURS, peer), mean("megabytes", OURS, peer), wrong(peer)] for peer in peers]
+    return Report(
         [
-            "Nodes left:",
-            table(["model", "before", *TOOLS], [[n, f"{count_nodes(models[n]):,}", *row] for n, *row in counts]),
-            f"In the geometric mean, graph_builder leaves {saved(OURS, list(results)):.1%} fewer nodes than the best\n"
-            f"peer that is right. With `opset=23`, the transformers have {saved(OURS_AT_23, transformers):.1%} fewer.\n"
-            "piper is not converted, since onnxruntime has no random operators at that opset.",
-            "Seconds, and in brackets the ratio to graph_builder:",
-            table(
-                ["model", *TOOLS],
-                tabulate(lambda each, ours: f"{each.seconds:.3f} ({each.seconds / ours.seconds:.1f})"),
-            ),
-            "Peak memory of the whole process, in MB:",
-            table(["model", *TOOLS], tabulate(lambda each, _: f"{each.megabytes:,.0f}")),
-            "Milliseconds for onnxruntime to run MiniLM on 4 × 64 tokens with one thread, and the ratio:",
-            in_new_process(run_times, samples()["MiniLM"]),
-        ]
+            spread("our time over", times, worst=2),
+            table(["ours over", "nodes left", "memory", "the peer's wrong results"], rows),
+            f"Our wrong results: {wrong(OURS)}, and with `opset=23`: {wrong(OURS_AT_23)}. That setting leaves "
+            f"{mean('nodes', OURS_AT_23, OURS)} as many nodes as the defaults, and takes "
+            f"{mean('seconds', OURS_AT_23, OURS)} times as long.",
+        ],
+        [
+            Headline("optimizing", "onnxsim", times["onnxsim"].values()),
+            Headline("nodes left by optimizing", "the best of four", fewest),
+        ],
     )

@@ -5,16 +5,16 @@ import math
 import statistics
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
-import onnxruntime
+from harness import best_seconds, session
+from models import feeds
 
 import graph_builder as gb
-
-_ROUNDS = 7
 
 
 class Result(NamedTuple):
@@ -30,10 +30,6 @@ class Result(NamedTuple):
 def mean(results: Iterable[Result]) -> Result:
     errors, sizes, times, _ = zip(*results, strict=True)
     return Result(*map(statistics.geometric_mean, (errors, sizes, times)))
-
-
-def feeds(original: Path, label: str) -> list[dict[str, Any]]:
-    return [dict(np.load(file)) for file in sorted(original.parent.glob(f"{original.stem}.{label}*.npz"))]
 
 
 def ours(
@@ -75,22 +71,12 @@ def peer(original: Path, target: Path, way: str) -> None:
         quantization.quantize_dynamic(model, target, kinds, per_channel=by_channel, reduce_range=by_channel)
 
 
-def _session(path: str) -> Any:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
-    return onnxruntime.InferenceSession(path, options)
-
-
-def measure(original: Path, changed: list[Path], load: Callable[[str], Any] = _session) -> list[Result]:
+def measure(original: Path, changed: list[Path], load: Callable[[str], Any] = session) -> list[Result]:
     """The original's result comes first."""
     sessions = [load(str(path)) for path in (original, *changed)]
     trials, steps = feeds(original, "test"), feeds(original, "step")
-    outputs = [[session.run(None, trial)[0] for trial in trials] for session in sessions]
-    best = [math.inf] * len(sessions)
-    for index in [*range(len(sessions))] * _ROUNDS:
-        start = time.process_time()
-        sessions[index].run(None, (steps or trials)[0])
-        best[index] = min(best[index], time.process_time() - start)
+    outputs = [[each.run(None, trial)[0] for trial in trials] for each in sessions]
+    best = best_seconds(*(partial(each.run, None, (steps or trials)[0]) for each in sessions))
     sizes = [sum(file.stat().st_size for file in path.parent.glob(f"{path.name}*")) for path in (original, *changed)]
     return [
         Result(

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from harness import cpu_seconds, in_new_process, peak_megabytes, table
+from harness import cpu_seconds, in_new_process, peak_megabytes
 from onnx import TensorProto, helper
+from reports import Report, table
 
 import graph_builder as gb
 
@@ -46,11 +47,11 @@ def quantize(path: Path, width: int, count: int) -> tuple[float, float]:
     return cpu_seconds(work), peak_megabytes()
 
 
-def report() -> str:
+def report() -> Report:
     rows = []
     for layers, width, count in CASES:
         with tempfile.TemporaryDirectory() as scratch:
             write_model(path := Path(scratch, "model.onnx"), layers, width)
             seconds, peak = in_new_process(quantize, path, width, count)
         rows.append([f"{layers:,}", f"{layers * width**2 * 4 / 1e6:,.0f}", count, f"{seconds:.1f}", f"{peak:,.0f}"])
-    return table(["layers", "weights, MB", "feeds", "seconds", "peak RSS, MB"], rows)
+    return Report([table(["layers", "weights, MB", "feeds", "seconds", "peak RSS, MB"], rows)])

@@ -1,7 +1,7 @@
 """Each published model is optimized with `assume_finite=True` and quantized, both with `target="openvino"`. Error, size
 and time are measured as in "Quantizing", but in OpenVINO's CPU plugin, on one core and with its precision hint at
-float32. They are over those of the float original there. A decoder is timed for one token after 512, where most of
-what is left goes into handling its cache.
+float32. They are over those of the float original there. Most of what is left of a decoder's time goes into handling
+its cache.
 """
 
 import os
@@ -9,9 +9,10 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-from harness import in_new_process, table
-from models import folder
-from quantized_models import Result, feeds, mean, measure, ours
+from harness import in_new_process
+from models import feeds, folder
+from quantized_models import Result, mean, measure, ours
+from reports import Report, table
 
 from graph_builder.targets import find_target
 
@@ -34,14 +35,11 @@ def _both_ways(original: Path, to: str) -> list[Result]:
         return in_new_process(_measured, original, paths)
 
 
-def _table(to: str, results: dict[str, list[Result]]) -> str:
-    header = [to, "error", "size", "time", "error without feeds", "size", "time"]
-    return table(header, ([name, *(cell for each in pair for cell in each.cells())] for name, pair in results.items()))
-
-
-def report() -> str:
+def report() -> Report:
     originals = sorted(folder("published").glob("*.onnx"))
-    in_bytes = {path.stem: _both_ways(path, "int8") for path in originals}
-    in_bytes["mean"] = list(map(mean, zip(*in_bytes.values(), strict=True)))
-    decoders = {path.stem: _both_ways(path, "int4") for path in originals if feeds(path, "step")}
-    return "\n\n".join([_table("int8", in_bytes), _table("int4", decoders), f"This is OpenVINO {version(_TARGET)}."])
+    results = {path.stem: _both_ways(path, "int8") for path in originals}
+    results["mean"] = list(map(mean, zip(*results.values(), strict=True)))
+    results |= {f"{path.stem} in int4": _both_ways(path, "int4") for path in originals if feeds(path, "step")}
+    header = ["int8", "error", "size", "time", "error without feeds", "size", "time"]
+    rows = ([name, *(cell for each in pair for cell in each.cells())] for name, pair in results.items())
+    return Report([table(header, rows), f"This is OpenVINO {version(_TARGET)}."])

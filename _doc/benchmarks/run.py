@@ -7,8 +7,10 @@ import re
 from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
+from statistics import geometric_mean
 
 import models
+from reports import Headline, Report, ratio, table
 
 PAGE = Path(__file__).parent.with_suffix(".md")
 PACKAGES = (
@@ -16,23 +18,22 @@ PACKAGES = (
 )
 # Each module's docstring is its method, and its `report()` gives the figures.
 SECTIONS = {
-    "running": "Time in onnxruntime",
     "torch_conversion": "Converting from PyTorch",
     "generation": "Generating text",
-    "tracing": "Traced NumPy code",
-    "tracing_overhead": "The time of a trace",
     "last_token": "Logits for the last token",
+    "estimators": "Converting from scikit-learn",
+    "tree_ensembles": "Trees and boosters",
+    "tracing": "Traced NumPy code",
     "linear_algebra": "Linear algebra and FFT",
     "scipy_calls": "SciPy in a trace",
-    "signal_processing": "Signal processing",
-    "estimators": "scikit-learn's estimators",
-    "tree_ensembles": "Trees and boosters",
+    "tracing_overhead": "The time of a trace",
     "transforming": "Gradients and batching",
     "building": "Building",
     "loading": "Loading and exporting",
     "wide_models": "Wide models",
     "inference": "Shape inference",
     "optimizing": "Optimizing",
+    "running": "Optimized models in onnxruntime",
     "fusions": "Fusions",
     "quantizing": "Quantizing",
     "quantizing_within": "Quantizing within a tolerance",
@@ -44,34 +45,53 @@ SECTIONS = {
 INTRODUCTION = """\
 # Benchmarks
 
-`make bench` measures all of this, with each tool beside its peers in one run. `make bench ARGS="--only building
---write"` rewrites one section of this page. Unless a section says otherwise, times are CPU time with the garbage
-collector on. Each tool has a process of its own, the tools take turns, and the best of nine rounds counts; a tool stops
-early once it has taken 12 seconds. Trust the ratios more than the times.
+Each ratio is ours over the peer's, of time unless the row says otherwise, so smaller is better. Means are geometric."""
+METHOD = """\
+`make bench` measures all of this, with each tool beside its peers in one run, and prints every case.
+`make bench ARGS="--only building --write"` rewrites one section of this page.
+
+Unless a section says otherwise, times are CPU time with the garbage collector on, and models run on one thread, with
+onnxruntime's own optimizations. The contestants take turns, and the best round counts. For a model's time, the odd
+rounds are the control of the even ones, and more are run where the two differ by over 3%. Trust the ratios more than
+the times.
 
 `make models` exports the models with PyTorch into `_models/`, by the scripts in `_doc/models`:
 
 - published ones with their real weights and inputs: DistilBERT, DINOv2-small, ResNet-18, Whisper-tiny's encoder, and
-  SmolLM2-135M with its cache;
+  SmolLM2-135M with its cache, which is timed for one token after 512;
 - small ones with random weights, unoptimized, from the current exporter (`_dynamo`, opset 18) or from TorchScript
   (`_script`, opset 14).
 
 MiniLM (`Xenova/all-MiniLM-L6-v2`) and the piper voice (`en_US-ljspeech-medium`) are downloaded as ONNX files."""
 
 
-def _introduction() -> str:
+def _method() -> str:
     return (
-        f"{INTRODUCTION}\n\nMeasured on {os.cpu_count()} {platform.machine()} cores, with Python "
+        f"{METHOD}\n\nMeasured on {os.cpu_count()} {platform.machine()} cores, with Python "
         f"{platform.python_version()}, {', '.join(f'{name} {version(name)}' for name in PACKAGES.split())}."
     )
 
 
-def _write(title: str, text: str) -> None:
-    """The other sections stay as they are."""
-    parts = re.split(r"^## (.*)\n", PAGE.read_text(encoding="utf-8"), flags=re.MULTILINE)
-    texts = dict(zip(parts[1::2], parts[2::2], strict=True)) | {title: text}
-    sections = [f"## {each}\n\n{texts[each].strip()}" for each in SECTIONS.values() if each in texts]
-    PAGE.write_text("\n\n".join([_introduction(), *sections]) + "\n", encoding="utf-8")
+def _link(title: str) -> str:
+    return f"(#{title.lower().replace(' ', '-')})"
+
+
+def _row(title: str, headline: Headline) -> str:
+    ratios = list(headline.ratios)
+    figures = f"{ratio(geometric_mean(ratios))} | {ratio(max(ratios)) if len(ratios) > 1 else ''}"
+    return f"| [{headline.work}]{_link(title)} | {headline.peer} | {figures} |"
+
+
+def _write(title: str, text: str, report: Report) -> None:
+    """The other sections, and their headlines, stay as they are."""
+    top, *parts = re.split(r"^## (.*)\n", PAGE.read_text(encoding="utf-8"), flags=re.MULTILINE)
+    texts = dict(zip(parts[::2], parts[1::2], strict=True)) | {title: text, "Method": _method()}
+    rows = [line for line in top.splitlines() if _link(title) not in line]
+    rows += [_row(title, headline) for headline in report.headlines]
+    ordered = [row for each in SECTIONS.values() for row in rows if _link(each) in row]
+    headlines = "\n".join([table(["work", "peer", "mean", "the worst"], []), *ordered])
+    sections = [f"## {each}\n\n{texts[each].strip()}" for each in ("Method", *SECTIONS.values()) if each in texts]
+    PAGE.write_text("\n\n".join([INTRODUCTION, headlines, *sections]) + "\n", encoding="utf-8")
 
 
 def main() -> None:
@@ -84,11 +104,11 @@ def main() -> None:
         os.environ[models.VARIABLE] = str(args.models)  # which reaches the processes that measure
     for name in args.only:
         module = import_module(name)
-        figures = module.report(PAGE.with_suffix("")) if args.write and name == "building" else module.report()
-        text = f"{(module.__doc__ or '').strip()}\n\n{figures}"
+        report = module.report()
+        text = "\n\n".join([(module.__doc__ or "").strip(), *report.figures])
         print(f"## {SECTIONS[name]}\n\n{text}\n", flush=True)
         if args.write:
-            _write(SECTIONS[name], text)
+            _write(SECTIONS[name], text, report)
 
 
 if __name__ == "__main__":

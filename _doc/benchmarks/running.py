@@ -1,36 +1,32 @@
-"""The time that onnxruntime takes for each tool's result, over its time for the original. It runs as it does for users,
-with its own optimizations on, and has one thread. A decoder is timed for one token after 512. The versions of a model
-take turns, and the best of at least nine rounds counts. "original" is a second session of the same file, which shows
-the noise. graph_builder runs with `--opset 23 --assume-finite`, and the peers with their defaults. onnxruntime's
-transformer optimizer is told the nearest model type, and writes operators of its own domain. A result is "wrong" if
-its first output has a relative error over 1e-4.
+"""The time of each tool's result for the published models, over that of the original. "control" is a second session of
+the original; where it is off by over 3%, the row is measured again. "with flags" is graph_builder with `--opset 23
+--assume-finite`, and the other columns have each tool's defaults. onnxruntime's transformer optimizer is told the
+nearest model type, and writes operators of its own domain. A result is "wrong" if its first output has a relative
+error over 1e-4.
 """
 
-import math
-import shutil
 import tempfile
-import time
 from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
-from harness import in_new_process, table
-from models import folder
+from harness import ATTEMPTS, best_seconds, in_new_process, is_steady, session
+from models import feeds, folder
+from reports import Headline, Report, table
 
-_ROUNDS, _SECONDS = 9, 10
 _MODEL_TYPES = {"dinov2": "vit", "smollm": "gpt2", "whisper_encoder": "bart"}  # else "bert"
 
 
-def ours(source: Path, target: Path) -> None:
+def ours(source: Path, target: Path, **options: Any) -> None:
     import graph_builder as gb
 
     g = gb.load(source)
     g.optimization_options = gb.OptimizationOptions.full()
-    g.optimize(opset=23, assume_finite=True)
+    g.optimize(**options)
     g.save(target, optimize=False)
 
 
@@ -53,56 +49,53 @@ def fuse_transformer(source: Path, target: Path) -> None:
 
 TOOLS: dict[str, Callable[[Path, Path], None]] = {
     "graph_builder": ours,
+    "with flags": partial(ours, opset=23, assume_finite=True),
     "onnxslim": slim,
     "onnxsim": simplify,
     "onnxruntime.transformers": fuse_transformer,
 }
 
 
-def _session(path: Path) -> onnxruntime.InferenceSession:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
-    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-
-
-def _feeds(original: Path, label: str) -> list[dict[str, Any]]:
-    return [dict(np.load(file)) for file in sorted(original.parent.glob(f"{original.stem}.{label}*.npz"))]
-
-
-def _best_seconds(sessions: list[onnxruntime.InferenceSession], feeds: dict[str, Any]) -> list[float]:
-    best, rounds, began = [math.inf] * len(sessions), 0, time.process_time()
-    while rounds < _ROUNDS or time.process_time() - began < _SECONDS:
-        for index, session in enumerate(sessions):
-            start = time.process_time()
-            session.run(None, feeds)
-            best[index] = min(best[index], time.process_time() - start)
-        rounds += 1
-    return best
-
-
-def _row(original: Path, scratch: Path) -> list[str]:
-    trial = _feeds(original, "test")[0]
-    sessions, cells = {"": _session(original), "original": _session(original)}, {}
-    expected = sessions[""].run(None, trial)[0]
+def _results(original: Path, scratch: Path) -> tuple[dict[str, Path], dict[str, str]]:
+    """The file that each tool writes, and what is amiss with it."""
+    trial = feeds(original, "test")[0]
+    expected, paths, remarks = session(original).run(None, trial)[0], {}, {}
     for name, tool in TOOLS.items():
-        place = Path(tempfile.mkdtemp(dir=scratch))
+        path = Path(tempfile.mkdtemp(dir=scratch), original.name)
         try:
-            in_new_process(tool, original, place / original.name)
-            session = _session(place / original.name)
-            error = np.linalg.norm(session.run(None, trial)[0] - expected) / np.linalg.norm(expected)
+            in_new_process(tool, original, path)
+            error = np.linalg.norm(session(path).run(None, trial)[0] - expected) / np.linalg.norm(expected)
         except Exception:  # the peers' and onnxruntime's errors have no base of their own
-            cells[name] = "fails"
+            remarks[name] = "fails"
         else:
-            sessions[name], cells[name] = session, "" if error <= 1e-4 else " (wrong)"
-        shutil.rmtree(place)
-    timed = (_feeds(original, "step") or [trial])[0]
-    seconds = dict(zip(sessions, _best_seconds(list(sessions.values()), timed), strict=True))
-    ratios = {name: f"{each / seconds['']:.2f}" for name, each in seconds.items()}
-    shown = [ratios.get(name, "") + cells.get(name, "") for name in ("original", *TOOLS)]
-    return [original.stem, f"{seconds[''] * 1e3:.0f}", *shown]
+            paths[name], remarks[name] = path, "" if error <= 1e-4 else " (wrong)"
+    return paths, remarks
 
 
-def report() -> str:
-    with tempfile.TemporaryDirectory() as scratch:
-        rows = [_row(path, Path(scratch)) for path in sorted(folder("published").glob("*.onnx"))]
-    return table(["model", "ms", "original", *TOOLS], rows)
+def _seconds(paths: dict[str, Path]) -> dict[str, float]:
+    timed = (feeds(paths["original"], "step") or feeds(paths["original"], "test"))[0]
+    for _ in range(ATTEMPTS):
+        runs = (partial(session(path).run, None, timed) for path in paths.values())
+        seconds = dict(zip(paths, best_seconds(*runs, rounds=10, seconds=10), strict=True))
+        if is_steady(seconds["original"], seconds["control"]):
+            break
+    return seconds
+
+
+def report() -> Report:
+    columns, rows, results = ["control", *TOOLS], [], []
+    for original in sorted(folder("published").glob("*.onnx")):
+        with tempfile.TemporaryDirectory() as scratch:
+            paths, remarks = _results(original, Path(scratch))
+            seconds = _seconds({"original": original, "control": original} | paths)
+        results.append(ratios := {name: each / seconds["original"] for name, each in seconds.items()})
+        cells = [(f"{ratios[name]:.2f}" if name in ratios else "") + remarks.get(name, "") for name in columns]
+        rows.append([original.stem, f"{seconds['original'] * 1e3:.0f}", *cells])
+    works = {
+        "graph_builder": "running five optimized models",
+        "with flags": "the same, with `--opset 23 --assume-finite`",
+    }
+    return Report(
+        [table(["model", "ms", *columns], rows)],
+        [Headline(work, "the originals", [ratios[name] for ratios in results]) for name, work in works.items()],
+    )

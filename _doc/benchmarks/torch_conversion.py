@@ -1,15 +1,12 @@
 """`gb.from_torch` at opset 23, then `optimize` and `save`, over `torch.onnx.export` with its defaults, which also
 optimizes. Batch sizes and lengths are free. Each tool has converted one layer before, so imports are not counted.
-The models then run in onnxruntime with one thread, on 3 rows of length 32, and must agree with PyTorch. They take
-turns, and the best of 30 rounds counts. The small models have 2 layers of width 64, and random weights.
+The models then run on 3 rows of length 32, and must agree with PyTorch. The small ones are transformers and
+convolutional networks, with 2 layers of width 64 and random weights.
 """
 
 import logging
-import statistics
 import tempfile
-import time
 import warnings
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -17,9 +14,9 @@ from typing import Any
 
 import architectures
 import numpy as np
-import onnxruntime
 import torch
-from harness import cpu_seconds, table
+from harness import best_seconds, cpu_seconds, session
+from reports import Headline, Report, spread
 
 import graph_builder as gb
 
@@ -37,30 +34,22 @@ def _official(module: Any, inputs: dict[str, Any], free: Any, path: Path) -> Non
     torch.onnx.export(module, (), path, kwargs=inputs, dynamic_shapes=free, verbose=False)
 
 
-def _seconds(work: Callable[[], object]) -> float:
-    start = time.process_time()
-    work()
-    return time.process_time() - start
-
-
-def _measure(case: architectures.Case, folder: Path) -> tuple[float, float, float]:
-    """The seconds that each tool takes, and the ratio of the models' times."""
+def _measure(case: architectures.Case, folder: Path) -> tuple[float, float]:
+    """The ratios for converting, and for running."""
     example, other = case.inputs(2, 12), case.inputs(3, 32)
     feeds, wanted = {name: each.numpy() for name, each in other.items()}, case.module(**other)[0].numpy()
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
     seconds, runs = [], []
     for tool in (_ours, _official):
         path = folder / f"{tool.__name__}.onnx"
         seconds.append(cpu_seconds(partial(tool, case.module, example, case.free, path)))
-        run = partial(onnxruntime.InferenceSession(path, options).run, None, feeds)
+        run = partial(session(path).run, None, feeds)
         np.testing.assert_allclose(run()[0], wanted, atol=1e-3 * abs(wanted).max())
         runs.append(run)
-    ours, official = np.min([[_seconds(run) for run in runs] for _ in range(30)], axis=0)
-    return seconds[0], seconds[1], ours / official
+    ours, official = best_seconds(*runs, rounds=30)
+    return seconds[0] / seconds[1], ours / official
 
 
-def report() -> str:
+def report() -> Report:
     logging.disable(logging.WARNING)
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as scratch, torch.no_grad(), warnings.catch_warnings():
@@ -72,19 +61,14 @@ def report() -> str:
         for name in architectures.SMALL:
             with suppress(torch.onnx.OnnxExporterError):
                 small[name] = _measure(architectures.small(name), folder)
-        rows = {
-            f"{len(small)} small ones, geometric mean": tuple(
-                map(statistics.geometric_mean, zip(*small.values(), strict=True))
-            )
-        }
-        for worst in (
-            max(small, key=lambda name: small[name][0] / small[name][1]),
-            max(small, key=lambda name: small[name][2]),
-        ):
-            rows[f"{worst}, the worst of them in one ratio"] = small[worst]
-        rows |= {title: _measure(architectures.published(name), folder) for title, name in _PUBLISHED.items()}
-    refused = [name for name in architectures.SMALL if name not in small]
-    return f"Left out, since the official exporter refuses them: {', '.join(refused) or 'none'}.\n\n" + table(
-        ["model", "ours, s", "official, s", "converting", "running"],
-        [[name, f"{a:.2f}", f"{b:.1f}", f"{a / b:.2f}", f"{running:.2f}"] for name, (a, b, running) in rows.items()],
+        published = {title: _measure(architectures.published(name), folder) for title, name in _PUBLISHED.items()}
+    groups = {
+        f"{work} {kind} models": {name: ratios[index] for name, ratios in cases.items()}
+        for kind, cases in (("published", published), ("small", small))
+        for index, work in enumerate(("converting", "running"))
+    }
+    refused = ", ".join(name for name in architectures.SMALL if name not in small) or "none"
+    return Report(
+        [spread("work", groups), f"Left out, since the official exporter refuses them: {refused}."],
+        [Headline(f"PyTorch: {work}", "`torch.onnx.export`", ratios.values()) for work, ratios in groups.items()],
     )

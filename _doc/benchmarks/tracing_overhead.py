@@ -1,21 +1,24 @@
-"""The time of `gb.trace`, over that of the same function on plain `Var`s. Each function repeats one statement, written
-out, and writes to a new builder. The best of five runs counts. A function's first trace also decodes its bytecode."""
+"""The time of `gb.trace`, over that of the same function on plain `Var`s. Each function has one statement, such as
+`x = np.tanh(x @ w + b)`, written out once or 300 times. A function's first trace also decodes its bytecode.
+"""
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from harness import cpu_seconds, table
+from harness import cpu_seconds
+from reports import Report, spread
 
 import graph_builder as gb
 
-_STATEMENTS = [
-    "np.tanh(x @ w + b)",
-    "np.maximum(x * 0.5 + 1, 0)",
-    "x[:, ::-1] + x[:, 0][:, None]",
-    "x - x.max(axis=1, keepdims=True) + np.sum(x, axis=0)",
-    "np.where(x > 0, x, np.concatenate([x[:, 4:], x[:, :4]], 1))",
-]
+_STATEMENTS = {
+    "a layer": "np.tanh(x @ w + b)",
+    "scalars": "np.maximum(x * 0.5 + 1, 0)",
+    "slices": "x[:, ::-1] + x[:, 0][:, None]",
+    "reductions": "x - x.max(axis=1, keepdims=True) + np.sum(x, axis=0)",
+    "where": "np.where(x > 0, x, np.concatenate([x[:, 4:], x[:, :4]], 1))",
+}
 _LONG = 300
 
 
@@ -41,14 +44,9 @@ def ratios(statement: str, count: int) -> tuple[float, float]:
     return first / plain, later / plain
 
 
-def report() -> str:
-    rows = [
-        [f"`{statement}`", *(f"{ratio:.1f}" for count in (1, _LONG) for ratio in ratios(statement, count))]
-        for statement in _STATEMENTS
-    ]
-    header = [f"{count}, {which} trace" for count in ("once", f"{_LONG} times") for which in ("first", "later")]
-    return table(["statement", *header], rows)
-
-
-if __name__ == "__main__":
-    print(report())
+def report() -> Report:
+    groups: dict[str, dict[str, float]] = {}
+    for count, (name, statement) in itertools.product((1, _LONG), _STATEMENTS.items()):
+        for which, ratio in zip(("first", "later"), ratios(statement, count), strict=True):
+            groups.setdefault(f"{count}, in a {which} trace", {})[name] = ratio
+    return Report([spread("statements", groups, worst=2)])

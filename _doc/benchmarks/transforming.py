@@ -1,18 +1,14 @@
-"""The time of a loss with its gradient for all weights, over that of the loss alone. Each side is the best of 5 runs on
-one thread, by processor time. onnxruntime has its default optimizations, and the weights are inputs, as in training.
-PyTorch runs the same networks eagerly: the loss under `no_grad`, and then with `autograd.grad`.
-
-The second table is the time that `gb.grad` and `gb.vmap` take to write their nodes, for a chain of layers.
+"""The time of a loss with its gradient for all weights, over that of the loss alone. The weights are inputs, as in
+training. PyTorch runs the same networks eagerly: the loss under `no_grad`, and then with `autograd.grad`.
 """
 
-import time
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
-from harness import cpu_seconds, table
+from harness import best_seconds, cpu_seconds, session
+from reports import Headline, Report, table
 
 import graph_builder as gb
 
@@ -76,16 +72,6 @@ NETWORKS = {
 }
 
 
-def best_of(*functions: Callable[[], object], runs: int = 5) -> Any:
-    """The functions take turns, so that a busy moment hits all of them."""
-    times = np.empty((runs, len(functions)))
-    for run, index in np.ndindex(times.shape):
-        start = time.process_time()
-        functions[index]()
-        times[run, index] = time.process_time() - start
-    return times.min(axis=0)
-
-
 def models(
     network: Callable[..., Any], shape: tuple[int, ...]
 ) -> tuple[onnx.ModelProto, onnx.ModelProto, dict[str, Any]]:
@@ -107,14 +93,13 @@ def models(
     return alone, g.to_onnx(), feeds
 
 
-def runtime_row(network: Callable[..., Any], shape: tuple[int, ...]) -> tuple[str, ...]:
+def compare(network: Callable[..., Any], shape: tuple[int, ...]) -> tuple[list[str], float]:
+    """The cells of a row, and the time of our gradient over that of PyTorch's."""
     import torch
 
     torch.set_num_threads(1)
     *protos, feeds = models(network, shape)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    alone, both = (onnxruntime.InferenceSession(proto.SerializeToString(), options) for proto in protos)
+    alone, both = map(session, protos)
     x, *weights = (torch.tensor(array, requires_grad=name != "x") for name, array in feeds.items())
 
     def loss() -> Any:
@@ -123,13 +108,13 @@ def runtime_row(network: Callable[..., Any], shape: tuple[int, ...]) -> tuple[st
 
     pairs = zip(both.run(None, feeds)[1:], torch.autograd.grad(loss(), weights), strict=True)
     error = max(np.linalg.norm(ours - theirs.numpy()) / np.linalg.norm(theirs) for ours, theirs in pairs)
-    a, b, c, d = best_of(
+    a, b, c, d = best_seconds(
         lambda: alone.run(None, feeds),
         lambda: both.run(None, feeds),
         torch.no_grad()(loss),
         lambda: torch.autograd.grad(loss(), weights),
     )
-    return f"{a * 1e3:.0f} ms", f"{b * 1e3:.0f} ms", f"{b / a:.1f}", f"{c * 1e3:.0f} ms", f"{d / c:.1f}", f"{error:.0e}"
+    return [f"{a * 1e3:.0f} ms", f"{b / a:.1f}", f"{c * 1e3:.0f} ms", f"{d / c:.1f}", f"{error:.0e}"], b / d
 
 
 def writing_times(layers: int) -> Any:
@@ -150,15 +135,15 @@ def writing_times(layers: int) -> Any:
     return np.min([seconds() for _ in range(2)], axis=0)
 
 
-def report() -> str:
-    header = ["network", "loss", "with gradient", "ratio", "PyTorch's loss", "PyTorch's ratio", "gradients differ by"]
-    growth = zip(("`gb.grad`", "`gb.vmap`"), writing_times(250), writing_times(2500), strict=True)
-    return "\n\n".join(
+def report() -> Report:
+    header = ["network", "loss", "ratio", "PyTorch's loss", "PyTorch's ratio", "gradients differ by"]
+    results = {name: compare(*each) for name, each in NETWORKS.items()}
+    small, large = writing_times(250), writing_times(2500)
+    return Report(
         [
-            table(header, ([name, *runtime_row(*each)] for name, each in NETWORKS.items())),
-            table(
-                ["transform", "1,000 nodes", "10,000 nodes", "growth"],
-                ([name, f"{small:.2f} s", f"{large:.2f} s", f"{large / small:.1f}"] for name, small, large in growth),
-            ),
-        ]
+            table(header, ([name, *cells] for name, (cells, _) in results.items())),
+            f"For a chain of 1,000 nodes, `gb.grad` takes {small[0]:.2f} s, and `gb.vmap` {small[1]:.2f} s. "
+            f"For 10,000, they take {large[0]:.2f} and {large[1]:.2f} s.",
+        ],
+        [Headline("running a loss with its gradient", "PyTorch", [ratio for _, ratio in results.values()])],
     )

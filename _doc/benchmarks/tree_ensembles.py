@@ -1,8 +1,6 @@
-"""`gb.from_sklearn` beside skl2onnx, or onnxmltools for the boosters. The estimators have their default settings,
-and are fitted on 3,000 rows of 20 float32 features, rounded to one decimal. A classifier gives labels and the
-probabilities of three classes. Converting ends with a `ModelProto`, and ours includes its check in onnxruntime.
-The models run with one thread; each single row is another one. A cell has our figure, then the peer's. The last
-column counts the labels of 10,000 new rows that differ from the estimator's.
+"""`gb.from_sklearn` over skl2onnx, or onnxmltools for the boosters: three forests, gradient boosting, and XGBoost and
+LightGBM as classifiers and regressors. They are fitted on 3,000 rows of 20 float32 features, rounded to one decimal. A
+classifier gives labels and the probabilities of three classes. Converting is measured as above.
 """
 
 import warnings
@@ -12,13 +10,14 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
-from harness import cpu_seconds, table
+from harness import best_seconds, cpu_seconds, session
+from reports import Headline, Report, spread
 
 import graph_builder as gb
 from graph_builder.types import Array
 
 _TRAINING, _NEW, _FEATURES = 3000, 10_000, 20
+_MEASURES = "converting", "the file's size", "running one row", "running 1,000 rows"
 
 
 def _estimators() -> dict[str, Any]:
@@ -27,14 +26,14 @@ def _estimators() -> dict[str, Any]:
     from xgboost import XGBClassifier, XGBRegressor
 
     return {
-        "forest, 500 deep trees": ensemble.RandomForestClassifier(500, random_state=0),
-        "forest, 5 rows a leaf": ensemble.RandomForestClassifier(min_samples_leaf=5, random_state=0),
-        "forest, regression": ensemble.RandomForestRegressor(max_features=5, random_state=0),
+        "500 deep trees": ensemble.RandomForestClassifier(500, random_state=0),
+        "a pruned forest": ensemble.RandomForestClassifier(min_samples_leaf=5, random_state=0),
+        "a regression forest": ensemble.RandomForestRegressor(max_features=5, random_state=0),
         "gradient boosting": ensemble.GradientBoostingClassifier(max_features=5, random_state=0),
         "XGBoost": XGBClassifier(n_jobs=1),
-        "XGBoost, regression": XGBRegressor(n_jobs=1),
+        "XGBoost regression": XGBRegressor(n_jobs=1),
         "LightGBM": LGBMClassifier(n_jobs=1, verbose=-1),
-        "LightGBM, regression": LGBMRegressor(n_jobs=1, verbose=-1),
+        "LightGBM regression": LGBMRegressor(n_jobs=1, verbose=-1),
     }
 
 
@@ -55,46 +54,47 @@ def _peers(estimator: Any, rows: Array) -> Any:
     return onnxmltools.convert_lightgbm(estimator, initial_types=types, zipmap=False)
 
 
-def _converted(convert: Callable[[], onnx.ModelProto]) -> tuple[float, bytes]:
+def _converted(convert: Callable[[], onnx.ModelProto]) -> tuple[float, onnx.ModelProto]:
     """The best of up to three times, and the model."""
     models: list[onnx.ModelProto] = []
     times: list[float] = []
     while len(times) < 3 and sum(times) < 3:
         times.append(cpu_seconds(lambda: models.append(convert())))
-    return min(times), models[0].SerializeToString()
+    return min(times), models[0]
 
 
-def _row_by_row(session: onnxruntime.InferenceSession, rows: Array) -> None:
+def _row_by_row(runner: Any, rows: Array) -> None:
     for row in rows[:, None]:
-        session.run(None, {"X": row})
+        runner.run(None, {"X": row})
 
 
-def _figures(estimator: Any, rows: Array) -> list[str]:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
+def _compare(estimator: Any, rows: Array) -> tuple[list[float], list[int]]:
+    """The ratio for each measure, and how many labels each tool gets wrong."""
     seconds, models = zip(*(_converted(partial(tool, estimator, rows[:2])) for tool in (_ours, _peers)), strict=True)
-    sessions = [onnxruntime.InferenceSession(model, options) for model in models]
-    works = [partial(_row_by_row, each, rows[:1000]) for each in sessions]
-    works += [partial(each.run, None, {"X": rows[:1000]}) for each in sessions]
-    singles, batches = np.min([list(map(cpu_seconds, works)) for _ in range(5)], axis=0).reshape(2, 2) * 1e3
-    columns = [(np.multiply(seconds, 1e3), ",.0f"), ([len(each) / 1e6 for each in models], ".1f")]
-    cells = [
-        f"{ours:{form}} / {peers:{form}}" for (ours, peers), form in [*columns, (singles, ".1f"), (batches, ".1f")]
-    ]
+    sessions = [session(model) for model in models]
+    singles = best_seconds(*(partial(_row_by_row, each, rows[:1000]) for each in sessions))
+    batches = best_seconds(*(partial(each.run, None, {"X": rows[:1000]}) for each in sessions))
+    ratios = [ours / peers for ours, peers in (seconds, [each.ByteSize() for each in models], singles, batches)]
     if not hasattr(estimator, "classes_"):
-        return [*cells, ""]
+        return ratios, [0, 0]
     labels = estimator.predict(rows)
-    return [*cells, " / ".join(str(np.sum(each.run(None, {"X": rows})[0] != labels)) for each in sessions)]
+    return ratios, [np.sum(each.run(None, {"X": rows})[0] != labels) for each in sessions]
 
 
-def report() -> str:
+def report() -> Report:
     rng = np.random.default_rng(0)
     x = np.round(rng.normal(size=(_TRAINING + _NEW, _FEATURES)), 1).astype(np.float32)
     amounts = (x[:, 0] * x[:, 1] + x[:, 2:8].sum(axis=1) + rng.normal(size=len(x)))[:_TRAINING]
-    rows = []
+    ratios, wrong = {}, {}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         for name, estimator in _estimators().items():
             estimator.fit(x[:_TRAINING], amounts if "regression" in name else np.digitize(amounts, [-1, 1]))
-            rows.append([name, *_figures(estimator, x[_TRAINING:])])
-    return table(["estimator", "converting, ms", "file, MB", "one row, µs", "1,000 rows, ms", "wrong labels"], rows)
+            ratios[name], wrong[name] = _compare(estimator, x[_TRAINING:])
+    groups = {work: {name: each[index] for name, each in ratios.items()} for index, work in enumerate(_MEASURES)}
+    ours, peers = np.sum(list(wrong.values()), axis=0)
+    labels = f"On {_NEW:,} new rows for each classifier, {ours} of our labels are wrong, and {peers} of the peers'."
+    return Report(
+        [spread("over the peer", groups, worst=2), labels],
+        [Headline("trees and boosters: converting", "skl2onnx, onnxmltools", groups["converting"].values())],
+    )

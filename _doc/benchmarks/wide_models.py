@@ -1,6 +1,5 @@
-"""Loading and inferring models that are wide in one way, all of unknown sizes, at one size and at four times that.
-
-A ratio near 4 is linear growth. The garbage collector is off, and each time is the best of three.
+"""Loading and inferring models that are wide in one way, all of unknown sizes, at one count and at four times that. A
+ratio near 4 is linear growth. The garbage collector is off.
 """
 
 import gc
@@ -8,6 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
+from reports import Report, table
 
 import graph_builder as gb
 
@@ -66,12 +66,10 @@ def _seconds(model: ModelProto) -> float:
     return seconds
 
 
-def report() -> str:
-    rows = ["| what grows | count | ms | count | ms | ratio |", "|---|---|---|---|---|---|"]
+def report() -> Report:
+    rows = []
     for name, (make, count) in MODELS.items():
         # Sizes are cached by their names, so each round has one more.
         small, large = (min(_seconds(make(size + more)) for more in range(3)) for size in (count, 4 * count))
-        rows.append(
-            f"| {name} | {count:,} | {1000 * small:.1f} | {4 * count:,} | {1000 * large:.1f} | {large / small:.1f} |"
-        )
-    return "\n".join(rows)
+        rows.append([name, f"{count:,}", f"{1000 * small:.1f}", f"{large / small:.1f}"])
+    return Report([table(["what grows", "count", "ms", "ratio"], rows)])

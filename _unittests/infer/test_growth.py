@@ -1,13 +1,10 @@
 import cProfile
 import pstats
-import runpy
-from pathlib import Path
 
 import pytest
+from wide_models import MODELS
 
 import graph_builder as gb
-
-MODELS = runpy.run_path(Path(__file__).parents[2] / "_doc" / "benchmarks" / "wide_models.py")["MODELS"]
 
 
 def calls_to_infer(model):
