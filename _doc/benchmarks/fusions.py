@@ -1,7 +1,6 @@
 """Each fusion alone: the time of the optimized model at opset 23, over that of the model as an exporter spells it at
-18. A ratio over 1 can also be a pattern that we hid from onnxruntime. `Mish` is not fused in float16: what changes
-there is the kernel that onnxruntime picks for `Softplus` at the newer opset. "Guarded" is with a symbolic batch and
-length, and so a guard against empty tensors.
+18. A ratio over 1 can also be a pattern that we hid from onnxruntime. "Guarded" is with a symbolic batch and length,
+and so a guard against empty tensors.
 """
 
 import math

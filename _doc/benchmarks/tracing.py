@@ -1,7 +1,9 @@
 """NumPy routines, traced once with a symbolic `n` and passed through `gb.optimize`, in onnxruntime over NumPy itself
-on one thread. `n` is each routine's own, from hundreds to a million. Where one takes more than three times NumPy's
-time, the usual cause is one kernel of onnxruntime's, such as `TopK` for a sort or `Compress` for the positions in a
-mask, or a loop with little work in each step.
+on one thread. `n` is each routine's own, mostly from hundreds to hundreds of thousands.
+
+The optimizer was tuned on these routines, so other code tends to do worse. What takes several times NumPy's time is a
+full sort, the positions in a mask, `Pow` and `Log` in float64, the decomposition of one matrix, and a nonlinear loop
+with little work in each step.
 """
 
 import sys

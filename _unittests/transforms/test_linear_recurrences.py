@@ -180,6 +180,20 @@ def test_a_sum_keeps_its_order():
     assert run(model, x=x)[0] == total(x)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_step_that_rounds_on_purpose_keeps_its_rounding(dtype):
+    large = 1.5 / np.finfo(dtype).eps
+
+    def whole_levels(x):
+        out, level = np.zeros_like(x), x[0] * 0
+        for i in range(len(x)):
+            out[i] = level = (level * 0.9 + x[i] + large) - large
+        return out
+
+    x = np.random.default_rng(0).normal(0, 5, 200).astype(dtype)
+    np.testing.assert_array_equal(run(optimized(whole_levels, dtype, ()), x=x)[0], whole_levels(x))
+
+
 def test_optimizing_again_adds_no_scan():
     once = optimized(moving_average, "float32", ())
     assert onnx.printer.to_text(gb.optimize(once)).count("= Loop") == onnx.printer.to_text(once).count("= Loop")

@@ -49,7 +49,7 @@ class _Index:
         return found
 
 
-_index_of = lru_cache(maxsize=16)(_Index)  # most runs have the same rules
+_shared_index = lru_cache(maxsize=16)(_Index)  # not for users' rules, whose closures it would keep alive
 
 
 class Rewriter:
@@ -62,7 +62,8 @@ class Rewriter:
 
     def run(self, rules: Iterable[Rule]) -> int:
         """Applies the rules to a fixed point, and returns the number of rewrites."""
-        index, count = _index_of(tuple(rules), self.emitter.opset), 0
+        rules, count = tuple(rules), 0
+        index = (_shared_index if all(rule.is_built_in for rule in rules) else _Index)(rules, self.emitter.opset)
         nodes = [node for node in RecursiveGraphIterator(self.emitter.root) if node._op_type in index.by_root]
         pending = dict.fromkeys(reversed(nodes))
         while pending:

@@ -5,7 +5,7 @@ step, and then the steps are independent, and are batched. The loop stays, for t
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -22,6 +22,7 @@ from graph_builder.ops.call import UnknownError
 from graph_builder.ops.operands import Operand
 from graph_builder.ops.registry import Trait, has
 from graph_builder.ops.tensor_ops import flat, full, sliced, spread, typed
+from graph_builder.ops.tolerances import RESOLUTION
 from graph_builder.transforms.batching.batch_values import BatchValues, Predicate
 from graph_builder.transforms.batching.vectorizer import batch_graph
 from graph_builder.transforms.dependence import LoopState, find_random_node, loop_states
@@ -32,6 +33,7 @@ _FEWEST_TRIPS = 48  # fewer take less time than the scan's own nodes
 _LARGEST_STATE, _LARGEST_VALUE = 16, 256  # elements in one step. With more, the loop's overhead matters little
 _MOST_ELEMENTS = 2**22  # of one value for all steps, which the loop would not have to store
 _MOST_GAIN = 1024.0  # of successive steps together. It magnifies the rounding errors of terms that then cancel
+_FLOAT32_RESIDUAL = 5e-6
 _FLOATS, _INTEGERS = (TensorProto.FLOAT, TensorProto.DOUBLE), (TensorProto.INT32, TensorProto.INT64)
 # In a form, `s` is an operand that depends on the carried value, `k` scales or selects it, and `c` is added to it.
 _SUMS = ("View s", "Add sc", "Add cs", "Sub sc", "Where kss")
@@ -146,6 +148,7 @@ def _all_steps(builder: TransformBuilder, loop: Node, recurrences: Sequence[_Rec
     op, body = builder.op, loop.attrs["body"]
     steps = op.Range(0, loop.inputs[0], 1)
     count, known, is_solved = steps.shape[0], {body.inputs[0]: steps}, op.literal(True)
+    scanned: dict[LoopState, Operand] = {}  # the value after each step
 
     def batched(given: Mapping[Value, Operand], outputs: Sequence[Value]) -> BatchValues:
         batch = BatchValues(builder, count)
@@ -166,11 +169,23 @@ def _all_steps(builder: TransformBuilder, loop: Node, recurrences: Sequence[_Rec
         elif forms:
             is_stable, values = _prefix_scan(builder, _gains(batch, state, forms), values)
             is_solved &= is_stable
-        if forms and initial.elem_type in _FLOATS:  # a gain of 0 would spread a NaN, and make one of an infinity
-            is_solved &= op.Abs(op.ReduceSum(values, keepdims=0)) < math.inf
-        known[state.formal] = sliced(values, 0, 0, count)
-    results = list(map(batched(known, body.outputs[1:]).stacked, body.outputs[1:]))
+        known[state.formal], scanned[state] = sliced(values, 0, 0, count), sliced(values, 0, 1, count + 1)
+    batch = batched(known, body.outputs[1:])
+    for state, forms in recurrences:
+        if forms and state.initial.elem_type in _FLOATS:
+            is_solved &= _agree(batch.stacked(state.result), scanned[state], forms)
+    results = list(map(batch.stacked, body.outputs[1:]))
     return [is_solved, *(op.Gather(x, -1) for x in results[: len(recurrences)]), *results[len(recurrences) :]]
+
+
+def _agree(stepped: Operand, scanned: Operand, nodes: Iterable[Node]) -> Operand:
+    """Whether a step from each scanned value gives the next one.
+
+    It does not after a NaN or an infinity, which a gain of 0 spreads, or where a step rounds, as `(s + 2**23) - 2**23`.
+    """
+    op, types = stepped.op, {node.outputs[0].elem_type for node in nodes}
+    error, size = (op.ReduceSum(op.Abs(x), keepdims=0) for x in (stepped - scanned, scanned))
+    return (error <= size * (_FLOAT32_RESIDUAL if TensorProto.FLOAT in types else RESOLUTION)) & (size < math.inf)
 
 
 def _gains(batch: BatchValues, state: LoopState, forms: Mapping[Node, str]) -> Operand:

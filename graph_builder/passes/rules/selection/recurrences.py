@@ -18,9 +18,8 @@ def scan_linear_recurrences(context: Context) -> int:
     for loop in [node for node in RecursiveGraphIterator(emitter.root) if node.op_type == "Loop"]:
         with emitter.inserting_before(loop):
             if emitter.opset >= _SINCE and MARK not in loop.name and _never_breaks(emitter, loop):
-                from graph_builder.transforms.linear_recurrences import (
-                    replace_by_scans,
-                )  # few models need the transforms
+                # Few models need the transforms.
+                from graph_builder.transforms.linear_recurrences import replace_by_scans
 
                 count += replace_by_scans(emitter, loop, lambda x: not context.steps.near(x, Rounding.REGROUPED))
     return count
