@@ -13,11 +13,12 @@ test: .venv/dev.stamp
 	$(MAKE) --jobs 2 lint docs
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
-# Every test: also those that download published models, and those that need PyTorch or its exports.
+# Every test, also those that download published models or need the exports. It takes over an hour on two cores.
+# Those that need a package which `dev` lacks run in the environment of the models.
 test-large: .venv/dev.stamp .venv-models/stamp
 	.venv-models/bin/python _doc/models/make.py --only small
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal -m ""
-	.venv-models/bin/pytest -q -m "" $$(grep -rlE --include="*.py" 'importorskip\("(librosa|numba|torch|transformers)"' _unittests)
+	.venv-models/bin/pytest -q -m "" $$(grep -rlE --include="*.py" 'importorskip\("(librosa|numba|onnxruntime_genai)"' _unittests)
 
 # The tests, with each dependency at its lower bound. Those that need torch, or a newer onnx or NumPy, are skipped.
 # Then those that are about the faults of onnxruntime 1.23, which Python 3.10 gets, run in that.
