@@ -51,7 +51,7 @@ lint: .venv/dev.stamp
 docs: .venv/dev.stamp
 	PATH="$(abspath $(BIN)):$$PATH" sphinx-build -q -E -W --keep-going -d _doc/_build/doctrees _doc _doc/_build/html
 
-# Writes _models/, which takes PyTorch, 2 GB of downloads and a quarter of an hour.
+# Writes _models/, which takes PyTorch, 2 GB of downloads and a few minutes.
 models: .venv-models/stamp
 	.venv-models/bin/python _doc/models/make.py
 
