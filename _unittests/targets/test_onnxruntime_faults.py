@@ -186,6 +186,18 @@ def test_a_value_of_which_only_the_shape_is_read_stays_in_use():
     assert_right("onnxruntime-1.18", exported, model, {"x": ODD})
 
 
+def test_no_value_is_read_for_its_type():
+    """1.18 would fuse the Transpose into the MatMul, and keep it for the CastLike."""
+    source, feeds = case(
+        """(float[n, 4] x) => (float[4, 4] y) <double half = {0.5}>
+        { t = Transpose(x)  scale = CastLike(half, t)  scaled = Mul(t, scale)  y = MatMul(scaled, x) }""",
+        x=sample((3, 4)),
+    )
+    exported = gb.load(source).to_onnx(optimize=False, target="onnxruntime-1.18")
+    assert "CastLike" not in op_types(exported)
+    assert_right("onnxruntime-1.18", exported, source, feeds)
+
+
 def test_an_empty_product_is_not_fused_with_its_bias():
     graph = "(float[2, n] x, float[n, n] w) => (float[2, n] y) { p = MatMul(x, w)  y = Add(p, x) }"
     source, feeds = case(graph, x=sample((2, 0)), w=sample((0, 0)))

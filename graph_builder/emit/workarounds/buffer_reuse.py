@@ -8,7 +8,7 @@ from graph_builder.emit.expansion import replace_node
 from graph_builder.emit.opsets.op_writer import writer_for
 from graph_builder.emit.workarounds.dataflow import Dataflow, element_count, rank
 from graph_builder.emit.workarounds.detection import EVERY_OPERATOR, works_around
-from graph_builder.emit.workarounds.edits import Edit, emitter_of, replacement
+from graph_builder.emit.workarounds.edits import Edit, emitter_of, expansion, replacement
 from graph_builder.ir.node import Node
 from graph_builder.ir.splice import remove_if_unused, substitute
 from graph_builder.ir.value import Value
@@ -79,6 +79,13 @@ def unread_result(node: Node, flow: Dataflow) -> Edit | None:
             replacement(tie)(op, copy)
 
     return edit
+
+
+@works_around("CastLike", fault="results that nothing reads")
+def read_for_its_type(node: Node, flow: Dataflow, x: Value) -> Edit | None:
+    """The runtime makes a Cast of it. If it then fuses a Transpose into the other reader, that Transpose stays."""
+    like = node.inputs[1]
+    return expansion if like and like.producer and like.elem_type else None
 
 
 def _removal(op: Operators, node: Node) -> None:
