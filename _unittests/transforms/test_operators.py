@@ -3,12 +3,19 @@
 import functools
 from collections import defaultdict
 
+import numpy as np
 import pytest
 from oracle import case_feeds, node_cases, reference
 from random_calls import CALLS
 from transform_survey import batching_outcomes, gradient_outcomes, random_cases, survey, with_constants
 
 EXTENTS = [2, pytest.param(None, marks=pytest.mark.large)]
+
+
+def departs(found, specified):
+    """onnxruntime is no oracle where its result has another shape than onnx's, or the lowest float for -inf."""
+    are_floats = all(isinstance(each, np.ndarray) and each.dtype.kind == "f" for each in (found, specified))
+    return are_floats and not np.array_equal(np.isinf(found), np.isinf(specified))
 
 
 @functools.cache
@@ -20,8 +27,10 @@ def cases(most):
         if len(case.model.graph.node) == 1 and "training" not in case.name and len(found[op_type]) != most:
             try:
                 feeds = case_feeds(case)
-                reference(case.model).run(None, feeds)
+                results = reference(case.model).run(None, feeds)
             except Exception:
+                continue
+            if any(map(departs, results, case.data_sets[0][1])):
                 continue
             both = [with_constants(case.model, feeds), (case.model, feeds)]
             found[op_type] += [(case.name, *each) for each in ([both[len(found[op_type]) % 2]] if most else both)]
@@ -38,6 +47,7 @@ def test_gradients_of_the_node_cases(most):
     assert_mostly_right(survey(cases(most), gradient_outcomes), 125)
 
 
+@pytest.mark.filterwarnings("ignore:.*only recent releases of onnxruntime run it")
 @pytest.mark.parametrize("most", EXTENTS)
 def test_batches_of_the_node_cases(most):
     assert_mostly_right(survey(cases(most), functools.partial(batching_outcomes, every_input=True)), 155)

@@ -104,6 +104,9 @@ def survey(name, seed):
         except (gb.UnsupportedError, gb.ShapeError) as error:
             if not re.search(REFUSED.get(name, "braycurtis"), str(error)):
                 raise
+        except gb.VerificationError:  # which also refuses a kernel whose rounding errors are only just too large
+            if name not in UNSTABLE:
+                raise
 
 
 @pytest.mark.parametrize("name", KINDS)

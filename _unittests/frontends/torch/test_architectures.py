@@ -48,4 +48,4 @@ def test_a_model_past_two_gigabytes(tmp_path):
     g.optimization_options = gb.OptimizationOptions.full()
     g.optimize()
     g.save(tmp_path / "large.onnx")
-    np.testing.assert_allclose(run(str(tmp_path / "large.onnx"), input=x.numpy())[0], module(x).detach(), atol=1e-5)
+    np.testing.assert_allclose(run(tmp_path / "large.onnx", input=x.numpy())[0], module(x).detach(), atol=1e-5)
