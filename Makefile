@@ -22,14 +22,15 @@ test-large: .venv/dev.stamp .venv-models/stamp
 
 # The tests, with each dependency at its lower bound. Those that need torch, or a newer onnx or NumPy, are skipped.
 # Then those that are about the faults of onnxruntime 1.23, which Python 3.10 gets, run in that.
+WITHOUT_TORCH := --doctest-ignore-import-errors --ignore graph_builder/frontends/torch
 test-oldest:
 	$(PYTHON) -m venv --clear .venv-oldest
 	$(PYTHON) .ci/oldest.py > .venv-oldest/constraints.txt
 	.venv-oldest/bin/python -m pip install --quiet --constraint .venv-oldest/constraints.txt --editable ".[run,plot]" \
 		einops huggingface_hub hypothesis pillow pytest pytest-xdist safetensors scikit-learn
-	.venv-oldest/bin/pytest -q --doctest-ignore-import-errors -n auto --maxprocesses 4 --dist worksteal
+	.venv-oldest/bin/pytest -q $(WITHOUT_TORCH) -n auto --maxprocesses 4 --dist worksteal
 	.venv-oldest/bin/python -m pip install --quiet onnxruntime==1.23.2
-	.venv-oldest/bin/pytest -q --doctest-ignore-import-errors -n auto --maxprocesses 4 --dist worksteal -m "old_runtime and not large"
+	.venv-oldest/bin/pytest -q $(WITHOUT_TORCH) -n auto --maxprocesses 4 --dist worksteal -m "old_runtime and not large"
 
 # gb.trace reads bytecode, so its tests run on each version of Python. Where onnxruntime has no wheel, the models run in .venv.
 PYTHONS ?= 3.10 3.11 3.12 3.13 3.14 3.15

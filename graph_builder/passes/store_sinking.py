@@ -18,7 +18,7 @@ def sink_stores(emitter: Emitter) -> None:
 
 
 def _scatters_often(node: Node) -> bool:
-    if node.op_type != "Loop" or node.domain or len(node.inputs) < 3:
+    if node.op_type != "Loop" or node.domain or not node.subgraphs or len(node.inputs) < 3:
         return False
     (trips,) = (node.inputs[0] and node.inputs[0].content) or (None,)
     is_short = isinstance(trips, int) and trips < _FEW_TRIPS

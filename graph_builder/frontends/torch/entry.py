@@ -24,6 +24,7 @@ def from_torch(
     `args` and `kwargs` are example inputs. Each tensor among them is an input of the model, and the rest is fixed.
     `dynamic_shapes` has the same structure, and gives each free axis a name or a `torch.export.Dim`.
 
+    >>> import torch
     >>> import graph_builder as gb
     >>> layer = torch.nn.Linear(4, 2)
     >>> g = gb.from_torch(layer, (torch.ones(3, 4),), dynamic_shapes=({0: "batch"},))

@@ -15,7 +15,7 @@ _SINCE = 15  # the opset, as for the other selection rules
 def scan_linear_recurrences(context: Context) -> int:
     """Gives the number of loops that it replaced."""
     emitter, count = context.emitter, 0
-    for loop in [node for node in RecursiveGraphIterator(emitter.root) if node.op_type == "Loop"]:
+    for loop in [node for node in RecursiveGraphIterator(emitter.root) if node.op_type == "Loop" and node.subgraphs]:
         with emitter.inserting_before(loop):
             if emitter.opset >= _SINCE and MARK not in loop.name and _never_breaks(emitter, loop):
                 # Few models need the transforms.
