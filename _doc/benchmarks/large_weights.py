@@ -1,4 +1,5 @@
 """A model with 3 GB of external weights, in 45 layers, is loaded, edited, fully optimized and saved to another file.
+The optimizer folds a `Transpose` into each weight, so saving reorders all of their bytes.
 
 The edits replace an activation, rename an input and fix the batch size. Beside it, the data file is copied with
 `shutil.copyfile`, and the model goes through `onnx.load` and `onnx.save` unchanged. Each runs in a new process, three
