@@ -7,7 +7,6 @@ ours includes its check in onnxruntime. The median time counts.
 """
 
 import inspect
-import time
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -16,8 +15,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
-from harness import session
-from reports import Headline, Report, spread, table
+from harness import session, timed
+from reports import Headline, Report, by_measure, spread, table
 from sklearn.base import is_regressor
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.utils import all_estimators, get_tags
@@ -97,10 +96,7 @@ def _ratio(calls: Sequence[Callable[[], object]]) -> float:
     """Of the median CPU times of two calls, in as many turns as fit into 40 ms, and at least three."""
     times: list[float] = []
     while len(times) < 6 or sum(times) < 0.04:
-        for call in calls:
-            start = time.process_time()
-            call()
-            times.append(time.process_time() - start)
+        times += map(timed, calls)
     return float(np.median(times[::2]) / np.median(times[1::2]))
 
 
@@ -122,7 +118,7 @@ def report() -> Report:
     counts, ratios = measure()
     tools = zip(("graph_builder", "skl2onnx"), counts, strict=True)
     outcomes = table(["tool", *_OUTCOMES], [(tool, *(count[each] for each in _OUTCOMES)) for tool, count in tools])
-    groups = {work: {name: each[index] for name, each in ratios.items()} for index, work in enumerate(_MEASURES)}
+    groups = by_measure(_MEASURES, ratios)
     return Report(
         [outcomes, spread("over skl2onnx", groups)],
         [Headline(f"scikit-learn: {work}", "skl2onnx", group.values()) for work, group in groups.items()],

@@ -12,7 +12,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -20,7 +19,7 @@ from pydoc_data import topics
 from typing import Any
 
 import numpy as np
-from harness import in_new_process, in_turns
+from harness import in_new_process, in_turns, timed
 from reports import Headline, Report, table
 
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -68,14 +67,8 @@ def _generators(folder: str) -> list[Any]:
     return [_after(folder, np.random.default_rng(0).integers(20, 9000, length)) for length in LENGTHS]
 
 
-def _step_seconds(generator: Any) -> float:
-    start = time.process_time()
-    generator.generate_next_token()
-    return time.process_time() - start
-
-
 def _token_seconds(folder: str) -> list[float]:
-    return [statistics.median(_step_seconds(each) for _ in range(_STEPS)) for each in _generators(folder)]
+    return [statistics.median(timed(each.generate_next_token) for _ in range(_STEPS)) for each in _generators(folder)]
 
 
 def _errors(folders: list[str]) -> list[tuple[float, float]]:

@@ -16,11 +16,17 @@ _ROUNDS, _PATIENCE_SECONDS = 9, 12
 ATTEMPTS = 3  # at a measurement whose control is off
 
 
-def cpu_seconds(work: Callable[[], object]) -> float:
-    gc.collect()
+def timed(work: Callable[[], object]) -> float:
+    """The CPU seconds of one call."""
     start = time.process_time()
     work()
     return time.process_time() - start
+
+
+def cpu_seconds(work: Callable[[], object]) -> float:
+    """For work in Python, which must not pay for the garbage of what came before."""
+    gc.collect()
+    return timed(work)
 
 
 def is_steady(seconds: float, control: float) -> bool:
@@ -38,9 +44,7 @@ def best_seconds(*works: Callable[[], object], rounds: int = 6, seconds: float =
         end = time.process_time() + seconds
         while len(times[0]) < attempt * rounds or time.process_time() < end:
             for work, taken in zip(works, times, strict=True):
-                start = time.process_time()
-                work()
-                taken.append(time.process_time() - start)
+                taken.append(timed(work))
         if all(is_steady(min(taken[::2]), min(taken[1::2])) for taken in times):
             break
     return [min(taken) for taken in times]

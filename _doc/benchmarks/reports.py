@@ -26,6 +26,11 @@ def ratio(value: float) -> str:
     return f"{value:.{2 if value < 2 else 1 if value < 10 else 0}f}"
 
 
+def by_measure(measures: Sequence[str], cases: Mapping[str, Sequence[float]]) -> dict[str, dict[str, float]]:
+    """The groups for `spread`, from each case's ratios in the order of the measures."""
+    return {measure: {name: each[at] for name, each in cases.items()} for at, measure in enumerate(measures)}
+
+
 def spread(heading: str, groups: Mapping[str, Mapping[str, float]], worst: int = 3) -> str:
     """A row for each group of named ratios, of which smaller is better. The terminal gets every one."""
     rows = []

@@ -16,7 +16,7 @@ import architectures
 import numpy as np
 import torch
 from harness import best_seconds, cpu_seconds, session
-from reports import Headline, Report, spread
+from reports import Headline, Report, by_measure, spread
 
 import graph_builder as gb
 
@@ -62,11 +62,8 @@ def report() -> Report:
             with suppress(torch.onnx.OnnxExporterError):
                 small[name] = _measure(architectures.small(name), folder)
         published = {title: _measure(architectures.published(name), folder) for title, name in _PUBLISHED.items()}
-    groups = {
-        f"{work} {kind} models": {name: ratios[index] for name, ratios in cases.items()}
-        for kind, cases in (("published", published), ("small", small))
-        for index, work in enumerate(("converting", "running"))
-    }
+    groups = by_measure(("converting published models", "running published models"), published)
+    groups |= by_measure(("converting small models", "running small models"), small)
     refused = ", ".join(name for name in architectures.SMALL if name not in small) or "none"
     return Report(
         [spread("work", groups), f"Left out, since the official exporter refuses them: {refused}."],

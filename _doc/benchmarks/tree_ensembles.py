@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import onnx
 from harness import best_seconds, cpu_seconds, session
-from reports import Headline, Report, spread
+from reports import Headline, Report, by_measure, spread
 
 import graph_builder as gb
 from graph_builder.types import Array
@@ -91,7 +91,7 @@ def report() -> Report:
         for name, estimator in _estimators().items():
             estimator.fit(x[:_TRAINING], amounts if "regression" in name else np.digitize(amounts, [-1, 1]))
             ratios[name], wrong[name] = _compare(estimator, x[_TRAINING:])
-    groups = {work: {name: each[index] for name, each in ratios.items()} for index, work in enumerate(_MEASURES)}
+    groups = by_measure(_MEASURES, ratios)
     ours, peers = np.sum(list(wrong.values()), axis=0)
     labels = f"On {_NEW:,} new rows for each classifier, {ours} of our labels are wrong, and {peers} of the peers'."
     return Report(
