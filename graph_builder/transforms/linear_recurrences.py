@@ -22,7 +22,7 @@ from graph_builder.ops.call import UnknownError
 from graph_builder.ops.operands import Operand
 from graph_builder.ops.registry import Trait, has
 from graph_builder.ops.tensor_ops import flat, full, sliced, spread, typed
-from graph_builder.ops.tolerances import RESOLUTION
+from graph_builder.ops.tolerances import IN_FLOAT32, RESOLUTION
 from graph_builder.transforms.batching.batch_values import BatchValues, Predicate
 from graph_builder.transforms.batching.vectorizer import batch_graph
 from graph_builder.transforms.dependence import LoopState, find_random_node, loop_states
@@ -33,7 +33,6 @@ _FEWEST_TRIPS = 48  # fewer take less time than the scan's own nodes
 _LARGEST_STATE, _LARGEST_VALUE = 16, 256  # elements in one step. With more, the loop's overhead matters little
 _MOST_ELEMENTS = 2**22  # of one value for all steps, which the loop would not have to store
 _MOST_GAIN = 1024.0  # of successive steps together. It magnifies the rounding errors of terms that then cancel
-_FLOAT32_RESIDUAL = 5e-6
 _FLOATS, _INTEGERS = (TensorProto.FLOAT, TensorProto.DOUBLE), (TensorProto.INT32, TensorProto.INT64)
 # In a form, `s` is an operand that depends on the carried value, `k` scales or selects it, and `c` is added to it.
 _SUMS = ("View s", "Add sc", "Add cs", "Sub sc", "Where kss")
@@ -185,7 +184,7 @@ def _agree(stepped: Operand, scanned: Operand, nodes: Iterable[Node]) -> Operand
     """
     op, types = stepped.op, {node.outputs[0].elem_type for node in nodes}
     error, size = (op.ReduceSum(op.Abs(x), keepdims=0) for x in (stepped - scanned, scanned))
-    return (error <= size * (_FLOAT32_RESIDUAL if TensorProto.FLOAT in types else RESOLUTION)) & (size < math.inf)
+    return (error <= size * (IN_FLOAT32[RESOLUTION] if TensorProto.FLOAT in types else RESOLUTION)) & (size < math.inf)
 
 
 def _gains(batch: BatchValues, state: LoopState, forms: Mapping[Node, str]) -> Operand:
